@@ -1,0 +1,50 @@
+cmake_minimum_required(VERSION 3.18)
+
+file(STRINGS include/tallis/common.h version_line REGEX "define TALLIS_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(tallis VERSION ${version} LANGUAGES C
+        DESCRIPTION "Exact counters, locks, rate limits and more on Redis or Valkey")
+
+option(TALLIS_TESTS "Build the tests and examples" OFF)
+option(TALLIS_BENCH "Build the benchmarks" OFF)
+option(TALLIS_WERROR "Treat warnings as errors" OFF)
+set(TALLIS_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
+    set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "The build type" FORCE)
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes
+                    -Wvla $<$<BOOL:${TALLIS_WERROR}>:-Werror>)
+if(TALLIS_SANITIZE)
+    add_compile_options(-fsanitize=${TALLIS_SANITIZE} -fno-sanitize-recover=all
+                        -fno-omit-frame-pointer)
+    add_link_options(-fsanitize=${TALLIS_SANITIZE})
+endif()
+
+include(GNUInstallDirs)
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+
+add_subdirectory(src)
+foreach(folder IN ITEMS src/cli packaging)
+    if(EXISTS "${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt")
+        add_subdirectory(${folder})
+    endif()
+endforeach()
+if(TALLIS_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+    add_subdirectory(examples)
+endif()
+if(TALLIS_BENCH)
+    add_subdirectory(bench)
+endif()

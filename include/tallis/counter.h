@@ -1,0 +1,107 @@
+/* Counters: Redis integers at the keys that you name. A missing counter reads 0.
+ *
+ * A key that holds anything else gives TALLIS_WRONG_TYPE, and a result outside int64_t gives
+ * TALLIS_OVERFLOW. Neither changes the key.
+ */
+#ifndef TALLIS_COUNTER_H
+#define TALLIS_COUNTER_H
+
+#include <tallis/common.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The most names in one tallis_counter_get_many(). */
+#define TALLIS_COUNTER_MANY_MAX 1000000
+
+typedef struct tallis_counter_options {
+    size_t size;
+    int64_t ttl_ms; /* set in the same step if this write creates the counter */
+    /* An add whose result would lie outside a bound changes nothing. It gives TALLIS_CONFLICT and
+     * the counter's present value. */
+    bool has_min;
+    bool has_max;
+    int64_t min;
+    int64_t max;
+} tallis_counter_options;
+
+typedef void tallis_counter_many_fn(void *context, const tallis_error *error, const int64_t *values,
+                                    size_t count);
+
+/* Adds `delta`, which may be negative, and gives the value that this add produced. */
+TALLIS_API tallis_status tallis_counter_add(tallis_client *client, const char *name, int64_t delta,
+                                            int64_t *value, tallis_error *error);
+
+TALLIS_API tallis_status tallis_counter_add_with(tallis_client *client, const char *name,
+                                                 int64_t delta,
+                                                 const tallis_counter_options *options,
+                                                 int64_t *value, tallis_error *error);
+
+TALLIS_API tallis_status tallis_counter_add_async(tallis_client *client, const char *name,
+                                                  int64_t delta,
+                                                  const tallis_counter_options *options,
+                                                  tallis_int_fn *callback, void *context,
+                                                  tallis_error *error);
+
+/* Adds `delta` to a sum in memory, which is written exactly once: within the URL's
+ * `flush_interval`, by tallis_flush() or by tallis_close(). Reads do not see it until then, and a
+ * crash of this process loses it. Blocks only while the buffer is full. */
+TALLIS_API tallis_status tallis_counter_add_buffered(tallis_client *client, const char *name,
+                                                     int64_t delta, tallis_error *error);
+
+TALLIS_API tallis_status tallis_counter_get(tallis_client *client, const char *name, int64_t *value,
+                                            tallis_error *error);
+
+TALLIS_API tallis_status tallis_counter_get_async(tallis_client *client, const char *name,
+                                                  tallis_int_fn *callback, void *context,
+                                                  tallis_error *error);
+
+/* Reads names[i] into values[i]. The reads travel together but are not one snapshot. */
+TALLIS_API tallis_status tallis_counter_get_many(tallis_client *client, const char *const *names,
+                                                 size_t count, int64_t *values,
+                                                 tallis_error *error);
+
+TALLIS_API tallis_status tallis_counter_get_many_async(tallis_client *client,
+                                                       const char *const *names, size_t count,
+                                                       tallis_counter_many_fn *callback,
+                                                       void *context, tallis_error *error);
+
+/* Stores `value` and gives the value that it replaced. An existing counter keeps its expiry. Of the
+ * options, only ttl_ms applies. */
+TALLIS_API tallis_status tallis_counter_set(tallis_client *client, const char *name, int64_t value,
+                                            const tallis_counter_options *options,
+                                            int64_t *previous, tallis_error *error);
+
+TALLIS_API tallis_status tallis_counter_set_async(tallis_client *client, const char *name,
+                                                  int64_t value,
+                                                  const tallis_counter_options *options,
+                                                  tallis_int_fn *callback, void *context,
+                                                  tallis_error *error);
+
+/* Stores 0 and gives the value that it replaced, so no add falls between the two. */
+TALLIS_API tallis_status tallis_counter_reset(tallis_client *client, const char *name,
+                                              int64_t *previous, tallis_error *error);
+
+TALLIS_API tallis_status tallis_counter_reset_async(tallis_client *client, const char *name,
+                                                    tallis_int_fn *callback, void *context,
+                                                    tallis_error *error);
+
+/* Stores `value` if the counter equals `expected`, and gives TALLIS_CONFLICT if not. Either way
+ * *previous is what the counter held. */
+TALLIS_API tallis_status tallis_counter_compare_set(tallis_client *client, const char *name,
+                                                    int64_t expected, int64_t value,
+                                                    const tallis_counter_options *options,
+                                                    int64_t *previous, tallis_error *error);
+
+TALLIS_API tallis_status tallis_counter_compare_set_async(tallis_client *client, const char *name,
+                                                          int64_t expected, int64_t value,
+                                                          const tallis_counter_options *options,
+                                                          tallis_int_fn *callback, void *context,
+                                                          tallis_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

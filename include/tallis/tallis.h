@@ -1,0 +1,9 @@
+/* All of Tallis. <tallis/common.h> states the conventions that every call follows. */
+#ifndef TALLIS_TALLIS_H
+#define TALLIS_TALLIS_H
+
+#include <tallis/client.h>
+#include <tallis/common.h>
+#include <tallis/counter.h>
+
+#endif

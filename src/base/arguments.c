@@ -1,0 +1,33 @@
+#include "base/arguments.h"
+
+#include <inttypes.h>
+
+#include "base/clock.h"
+
+tallis_status tl_duration_check(int64_t duration_ms, const char *field, tallis_error *error)
+{
+    if (duration_ms < 0 || duration_ms > TL_DURATION_MAX_MS)
+        return tl_fail(error, TALLIS_INVALID, "%s is %" PRId64 ", which is %s", field, duration_ms,
+                       duration_ms < 0 ? "negative" : "over 100 years");
+    return TALLIS_OK;
+}
+
+tallis_status tl_options_read(void *out, size_t size, const void *given, tallis_error *error)
+{
+    memset(out, 0, size);
+    if (!given)
+        return TALLIS_OK;
+    size_t given_size = *(const size_t *)given;
+    if (given_size < sizeof given_size)
+        return tl_fail(error, TALLIS_INVALID, "set the options' `size` field to their sizeof");
+    memcpy(out, given, TL_MIN(size, given_size));
+    return TALLIS_OK;
+}
+
+void tl_sized_write(void *given, const void *result, size_t size)
+{
+    size_t shared = TL_MIN(size, *(const size_t *)given);
+    if (shared > sizeof size)
+        memcpy((char *)given + sizeof size, (const char *)result + sizeof size,
+               shared - sizeof size);
+}

@@ -1,0 +1,82 @@
+/* Views of bytes that something else owns. */
+#ifndef TL_BASE_BYTES_H
+#define TL_BASE_BYTES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define TL_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define TL_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define TL_MAX(a, b) ((a) > (b) ? (a) : (b))
+
+typedef struct tl_slice {
+    const char *data;
+    size_t size;
+} tl_slice;
+
+/* The arguments of a "%.*s". */
+#define TL_SHOW(slice) (int)(slice).size, (slice).data
+
+static inline tl_slice tl_text(const char *text)
+{
+    return (tl_slice){text, strlen(text)};
+}
+
+static inline bool tl_slice_equal(tl_slice a, tl_slice b)
+{
+    return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
+}
+
+static inline bool tl_slice_is(tl_slice slice, const char *text)
+{
+    return tl_slice_equal(slice, tl_text(text));
+}
+
+static inline bool tl_slice_has(tl_slice slice, const char *text)
+{
+    return slice.size > 0 && memmem(slice.data, slice.size, text, strlen(text)) != NULL;
+}
+
+/* Drops `prefix` from the front of *slice, if it is there. */
+static inline bool tl_slice_skip(tl_slice *slice, const char *prefix)
+{
+    size_t size = strlen(prefix);
+    if (slice->size < size || memcmp(slice->data, prefix, size) != 0)
+        return false;
+    *slice = (tl_slice){slice->data + size, slice->size - size};
+    return true;
+}
+
+/* Takes from *rest what precedes the first `separator`, or all of it, and drops the separator. */
+static inline tl_slice tl_slice_cut(tl_slice *rest, char separator)
+{
+    tl_slice head = *rest;
+    if (rest->size == 0)
+        return head;
+    const char *found = memchr(rest->data, separator, rest->size);
+    head.size = found ? (size_t)(found - rest->data) : rest->size;
+    size_t used = head.size + (found ? 1 : 0);
+    *rest = (tl_slice){rest->data + used, rest->size - used};
+    return head;
+}
+
+/* A quick hash for tables in memory. It is never stored. */
+static inline uint32_t tl_slice_hash(tl_slice slice)
+{
+    const uint64_t odd = 0x9e3779b97f4a7c15U;
+    uint64_t hash = slice.size;
+    uint64_t word = 0;
+    for (; slice.size >= sizeof word; slice.data += sizeof word, slice.size -= sizeof word) {
+        memcpy(&word, slice.data, sizeof word);
+        hash = (hash ^ word) * odd;
+        hash ^= hash >> 32;
+    }
+    for (word = 0; slice.size > 0; slice.size--)
+        word = word << 8 | (unsigned char)slice.data[slice.size - 1];
+    hash = (hash ^ word) * odd;
+    return (uint32_t)(((hash ^ hash >> 32) * odd) >> 32);
+}
+
+#endif

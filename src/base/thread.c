@@ -1,0 +1,90 @@
+#include "base/thread.h"
+
+#include <errno.h>
+#include <linux/futex.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/error.h"
+
+tallis_status tl_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
+                              void *argument, tallis_error *error)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int failure = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (failure)
+        return tl_fail(error, TALLIS_NO_RESOURCES, "cannot start a thread: %s",
+                       tl_errno_text(failure));
+    pthread_setname_np(*thread, name);
+    return TALLIS_OK;
+}
+
+bool tl_cond_wait(pthread_cond_t *cond, pthread_mutex_t *mutex, tl_time deadline)
+{
+    if (deadline == TL_NEVER)
+        return pthread_cond_wait(cond, mutex) == 0;
+    struct timespec until = tl_timespec(deadline);
+    return pthread_cond_clockwait(cond, mutex, CLOCK_MONOTONIC, &until) == 0;
+}
+
+void tl_futex_wait(atomic_uint *word, unsigned value, tl_time deadline)
+{
+    struct timespec until = tl_timespec(deadline);
+    syscall(SYS_futex, word, FUTEX_WAIT_BITSET_PRIVATE, value, deadline == TL_NEVER ? NULL : &until,
+            NULL, FUTEX_BITSET_MATCH_ANY);
+}
+
+void tl_futex_wake(atomic_uint *word)
+{
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT32_MAX, NULL, NULL, 0);
+}
+
+int tl_poll(struct pollfd *fds, size_t count, tl_time deadline)
+{
+    tl_time left = deadline > 0 ? deadline - tl_now() : 0;
+    struct timespec timeout = tl_timespec(TL_MAX(left, 0));
+    int ready = ppoll(fds, count, deadline == TL_NEVER ? NULL : &timeout, NULL);
+    return TL_MAX(ready, 0);
+}
+
+tallis_status tl_bell_open(int *bell, tallis_error *error)
+{
+    *bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (*bell < 0)
+        return tl_fail(error, TALLIS_NO_RESOURCES, "cannot open a descriptor: %s",
+                       tl_errno_text(errno));
+    return TALLIS_OK;
+}
+
+void tl_bell_ring(int bell)
+{
+    eventfd_write(bell, 1);
+}
+
+void tl_bell_clear(int bell)
+{
+    eventfd_t rings;
+    eventfd_read(bell, &rings);
+}
+
+void tl_bell_close(int bell)
+{
+    if (bell >= 0)
+        close(bell);
+}
+
+bool tl_bell_wait(int bell, tl_time deadline)
+{
+    struct pollfd watched = {.fd = bell, .events = POLLIN};
+    while (tl_poll(&watched, 1, deadline) == 0) {
+        if (tl_now() >= deadline)
+            return false;
+    }
+    return true;
+}

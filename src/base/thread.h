@@ -1,0 +1,36 @@
+/* Threads, and the ways in which they wait. */
+#ifndef TL_BASE_THREAD_H
+#define TL_BASE_THREAD_H
+
+#include <poll.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <tallis/common.h>
+
+#include "base/clock.h"
+
+/* Starts a thread with every signal blocked, so that the program's handlers never run on it. `name`
+ * has at most 15 bytes. */
+tallis_status tl_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
+                              void *argument, tallis_error *error);
+
+/* Waits on an ordinary condition variable. Returns false once the deadline has passed. */
+bool tl_cond_wait(pthread_cond_t *cond, pthread_mutex_t *mutex, tl_time deadline);
+
+/* Sleeps while *word equals `value`. May return early. */
+void tl_futex_wait(atomic_uint *word, unsigned value, tl_time deadline);
+void tl_futex_wake(atomic_uint *word);
+
+/* poll() until a deadline. Returns how many are ready, and 0 after a signal. */
+int tl_poll(struct pollfd *fds, size_t count, tl_time deadline);
+
+/* A bell is a descriptor that is readable from when it is rung until it is cleared. */
+tallis_status tl_bell_open(int *bell, tallis_error *error);
+void tl_bell_ring(int bell);
+void tl_bell_clear(int bell);
+void tl_bell_close(int bell); /* accepts -1 */
+
+/* Returns true as soon as the bell has been rung, and false at the deadline. */
+bool tl_bell_wait(int bell, tl_time deadline);
+
+#endif

@@ -1,0 +1,6 @@
+#include <tallis/common.h>
+
+const char *tallis_version(void)
+{
+    return TALLIS_VERSION;
+}

@@ -1,0 +1,22 @@
+/* The names of keys, as docs/keys.md lays them out. */
+#ifndef TL_ENGINE_KEYS_H
+#define TL_ENGINE_KEYS_H
+
+#include <tallis/common.h>
+
+#include "base/buffer.h"
+
+/* After the prefix, every key that Tallis names for itself starts with this. */
+#define TL_OWN_KEYS "tallis:"
+
+/* Appends PREFIX NAME. */
+void tl_key_named(tl_buffer *out, const tallis_client *client, tl_slice name);
+
+/* Appends PREFIX tallis:ROLE:{TAG}, which lies in `slot` whatever is appended after it. The slot is
+ * that of some key with the prefix. */
+void tl_key_in_slot(tl_buffer *out, const tallis_client *client, const char *role, uint16_t slot);
+
+/* Appends PREFIX tallis:ROLE:{TAG}:NAME, a helper in the slot of `key`, which is PREFIX NAME. */
+void tl_key_beside(tl_buffer *out, const tallis_client *client, const char *role, tl_slice key);
+
+#endif

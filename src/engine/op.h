@@ -1,0 +1,156 @@
+/* Operations: what a feature hands to the engine.
+ *
+ * Ops on one key that wait at the same moment combine into a *group*, and the groups of one kind
+ * leave together as a *batch*. A feature describes a kind, embeds tl_op at the start of its own
+ * struct, and passes it to tl_call() or tl_submit(). A kind's functions run on the *driver*, the
+ * one thread that is doing the client's I/O at the time, and must not block.
+ */
+#ifndef TL_ENGINE_OP_H
+#define TL_ENGINE_OP_H
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "engine/pack.h"
+#include "engine/request.h"
+#include "engine/script.h"
+#include "net/address.h"
+#include "net/reply.h"
+
+typedef struct tl_op tl_op;
+
+/* Ops with one kind and key, in arrival order. */
+typedef struct tl_group {
+    tl_op *first;
+    tl_op *last;
+    size_t count;
+    size_t weight; /* the sum of its ops' */
+} tl_group;
+
+/* Visits a group's ops as the feature's own type. */
+#define TL_EACH(type, op, group)                                                                   \
+    for (type *op = (type *)(group)->first; op; op = (type *)((tl_op *)op)->next)
+
+/* A kind with none of the first three flags is a read, which is simply sent again after a fault. */
+enum tl_kind_flags {
+    TL_ONCE = 1 << 0, /* a write whose script returns batch.once(); resent under a receipt */
+    TL_AT_MOST_ONCE = 1 << 1,     /* a write that is never resent once it may have run */
+    TL_IDEMPOTENT = 1 << 2,       /* a write that does no harm if it runs again */
+    TL_REPLICATED = 1 << 3,       /* with TL_ONCE: succeeds only when a replica has it */
+    TL_KEEPS_PERSISTENT = 1 << 4, /* refuses a server that may evict keys with no TTL */
+    TL_KEEPS_VOLATILE = 1 << 5    /* refuses a server that may evict any key */
+};
+
+/* A kind is one of three things: a script, plain commands, or a compound of other ops. */
+typedef struct tl_kind {
+    size_t size; /* of the feature's struct */
+    unsigned flags;
+
+    /* Whether `op` may combine with the latest group on its key. NULL means never. */
+    bool (*joins)(const tl_group *group, const tl_op *op);
+
+    /* A script: `encode` adds the group's keys and packs exactly one value into request->args, and
+     * `decode` shares out the group's result. If that result is an error, the engine fails the
+     * group itself. */
+    const tl_script *script;
+    void (*encode)(const tl_group *group, tl_request *request);
+    void (*decode)(const tl_group *group, tl_unpack *result);
+
+    /* Plain commands: `encode` writes them with tl_request_command(), and `read` gets their
+     * replies, errors included. It may keep a reply by leaving NULL in its place. If the last reply
+     * is an error and any is a passing refusal such as MOVED, the engine sends them all again, so
+     * several commands must be a transaction or repeatable. */
+    void (*read)(const tl_group *group, tl_reply **replies, size_t count);
+
+    /* A compound: `step` runs first with no children, and again whenever all those that it spawned
+     * have finished. They come in order, linked by `sibling`, and are freed when it returns. The op
+     * is finished when a step spawns nothing. */
+    void (*step)(tl_op *op, tl_op *children);
+
+    /* Calls the user back, on the callback thread. `error` is NULL on success. */
+    void (*notify)(tl_op *op, const tallis_error *error);
+
+    /* Frees what the op owns. May be NULL. */
+    void (*release)(tl_op *op);
+} tl_kind;
+
+/* Any function pointer. `notify` casts it back to its own type. */
+typedef void tl_callback(void);
+
+struct tl_op {
+    /* Set by tl_op_new(). A feature may change the last four before it hands the op over. */
+    const tl_kind *kind;
+    tallis_client *client;
+    tl_slice key; /* with the client's prefix; decides the slot and what may combine */
+    tl_time deadline;
+    size_t weight;            /* the server's work, in simple commands; a batch takes about 1,000 */
+    size_t payload;           /* bytes that it holds, counted against the client's queue */
+    const tl_address *pinned; /* the primary to ask in place of the key's; not with TL_ONCE */
+
+    tallis_status status;
+    char *message; /* of a failure; NULL if there was no memory for it */
+
+    tl_op *next;    /* in a queue, and then in its group */
+    tl_op *sibling; /* among a compound's children */
+    tl_callback *callback;
+    void *context;
+
+    /* The engine's own. */
+    void (*finish)(tl_op *op);
+    tl_op *children;
+    uint32_t unfinished;
+    uint32_t hash;
+    uint16_t slot;
+    uint8_t epoch;
+};
+
+/* Makes a zeroed op of `kind` whose key is the prefix and `name`, with the client's timeout as its
+ * deadline and a weight of 1. Returns NULL, with *status set, for a bad name, a NULL or inherited
+ * client, or no memory. */
+void *tl_op_new(tallis_client *client, const tl_kind *kind, const char *name, tallis_status *status,
+                tallis_error *error);
+
+/* The same for a whole key of any bytes, taken as it is. `extra` more bytes, not zeroed, are at
+ * tl_op_extra(). */
+void *tl_op_new_at(tallis_client *client, const tl_kind *kind, tl_slice key, size_t extra,
+                   tallis_status *status, tallis_error *error);
+
+/* Aligned for any integer or pointer. */
+static inline void *tl_op_extra(const tl_op *op)
+{
+    return (char *)op + op->kind->size;
+}
+
+/* The op's key without the client's prefix. */
+tl_slice tl_op_name(const tl_op *op);
+
+void tl_op_free(tl_op *op); /* accepts NULL */
+
+/* Records a failure. The first one stands. */
+TL_PRINTF(3, 4) void tl_op_fail(tl_op *op, tallis_status status, const char *format, ...);
+
+/* Records another op's failure, if it had one, and says whether it did. */
+bool tl_op_fail_as(tl_op *op, const tl_op *cause);
+
+/* Records the server's error text as a failure that names the op's key. */
+void tl_op_fail_reply(tl_op *op, tl_slice text);
+
+/* Gives a finished op's status, and describes a failure in *error. */
+tallis_status tl_op_result(const tl_op *op, tallis_error *error);
+
+/* Runs the op and waits for it. The caller reads its results and frees it. Never call this on the
+ * driver or the timer thread. */
+tallis_status tl_call(tl_op *op, tallis_error *error);
+
+/* Queues the op, waiting for room if need be, and always takes it over. Unless this fails, the
+ * kind's `notify` runs once, or not at all if `callback` is NULL. */
+tallis_status tl_submit(tl_op *op, tl_callback *callback, void *context, tallis_error *error);
+
+/* Queues an op of the library's own, from any thread and without blocking. `finish` gets it back on
+ * the driver, never inside this call, and frees it or queues it again. The feature bounds how many
+ * it has, and waits for them when it closes. tl_client_background() must have succeeded. */
+void tl_launch(tl_op *op, void (*finish)(tl_op *op));
+
+/* From `step`: runs `child` as part of `parent`, which owns it and whose deadline it takes. */
+void tl_op_spawn(tl_op *parent, tl_op *child);
+
+#endif

@@ -1,0 +1,30 @@
+/* What a kind's `encode` writes into. */
+#ifndef TL_ENGINE_REQUEST_H
+#define TL_ENGINE_REQUEST_H
+
+#include "net/resp.h"
+
+typedef struct tl_request {
+    tl_buffer resp; /* a script's keys, or plain commands */
+    tl_buffer args; /* a script's arguments: one packed value for each group */
+    size_t keys;
+    size_t commands;
+} tl_request;
+
+/* Declares a key of the script. On a Cluster it must be in the slot of the group's key. */
+static inline void tl_request_key(tl_request *request, tl_slice key)
+{
+    tl_resp_bulk(&request->resp, key);
+    request->keys++;
+}
+
+/* Starts a plain command, whose `count` words the caller writes to the buffer with tl_resp_bulk().
+ */
+static inline tl_buffer *tl_request_command(tl_request *request, size_t count)
+{
+    tl_resp_array(&request->resp, count);
+    request->commands++;
+    return &request->resp;
+}
+
+#endif

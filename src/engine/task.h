@@ -1,0 +1,20 @@
+/* Calls to users' code that are not the completion of an op. */
+#ifndef TL_ENGINE_TASK_H
+#define TL_ENGINE_TASK_H
+
+#include <tallis/common.h>
+
+/* Embedded in its owner. */
+typedef struct tl_task tl_task;
+struct tl_task {
+    void (*run)(tl_task *task); /* may free the task or post it again */
+    tl_task *next;
+};
+
+/* Runs the task on the callback thread, after those posted before it and before the client is
+ * freed. Does not block. tl_client_background() must have succeeded. */
+void tl_task_post(tallis_client *client, tl_task *task);
+
+bool tl_on_callback_thread(const tallis_client *client);
+
+#endif

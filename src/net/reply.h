@@ -1,0 +1,45 @@
+/* Reading RESP2 replies. reply.c is the only file that knows hiredis. */
+#ifndef TL_NET_REPLY_H
+#define TL_NET_REPLY_H
+
+#include "base/bytes.h"
+
+typedef struct tl_reply tl_reply;
+typedef struct tl_reader tl_reader;
+
+typedef enum tl_reply_type {
+    TL_REPLY_NIL,
+    TL_REPLY_INT,
+    TL_REPLY_BYTES,
+    TL_REPLY_STATUS,
+    TL_REPLY_ERROR,
+    TL_REPLY_ARRAY
+} tl_reply_type;
+
+/* These take NULL as nil and give zero for a reply of another type, so that a path into a reply of
+ * the wrong shape is safe to follow. */
+tl_reply_type tl_reply_type_of(const tl_reply *reply);
+int64_t tl_reply_int(const tl_reply *reply);   /* of an integer, or of a string of digits */
+tl_slice tl_reply_text(const tl_reply *reply); /* of a string, status or error; ends in a NUL */
+size_t tl_reply_count(const tl_reply *reply);
+const tl_reply *tl_reply_at(const tl_reply *reply, size_t index);
+
+/* The value that follows `name` in an array of names and values. */
+const tl_reply *tl_reply_field(const tl_reply *reply, const char *name);
+
+static inline bool tl_reply_is_error(const tl_reply *reply)
+{
+    return tl_reply_type_of(reply) == TL_REPLY_ERROR;
+}
+
+void tl_reply_free(tl_reply *reply);
+
+tl_reader *tl_reader_new(void);
+void tl_reader_free(tl_reader *reader);
+
+/* Both return false for bytes that are not RESP and when out of memory. tl_reader_next() leaves
+ * *reply NULL until a whole one has been fed. */
+bool tl_reader_feed(tl_reader *reader, tl_slice bytes);
+bool tl_reader_next(tl_reader *reader, tl_reply **reply);
+
+#endif
