@@ -1,0 +1,73 @@
+/* One run of a command: what the user typed, and the client. */
+#ifndef CLI_CALL_H
+#define CLI_CALL_H
+
+#include <tallis/client.h>
+
+#include "command.h"
+
+enum cli_exit {
+    CLI_EXIT_DONE = 0,
+    CLI_EXIT_NO = 1,     /* also from TALLIS_NOT_FOUND, TALLIS_CONFLICT and TALLIS_TIMED_OUT */
+    CLI_EXIT_USAGE = 2,  /* from TALLIS_INVALID */
+    CLI_EXIT_FAILED = 3, /* from any other failure */
+    CLI_EXIT_UNKNOWN = 4 /* from TALLIS_OUTCOME_UNKNOWN */
+};
+
+typedef struct cli_value {
+    const cli_option *option;
+    const char *text;
+    int64_t number;
+} cli_value;
+
+struct cli_call {
+    const cli_command *group; /* that holds `command`; NULL for the root itself */
+    const cli_command *command;
+
+    const char **operands;
+    size_t operand_count;
+    char **tail; /* the words after "--" if the synopsis has one; always ends with NULL */
+    size_t tail_count;
+    cli_value *values; /* the options, in the order given */
+    size_t value_count;
+
+    bool json;
+    bool terminal;         /* whether stdout is one */
+    tallis_client *client; /* closed after `run`, and a failure to flush then fails the command */
+
+    /* A command sets this to answer no without a message, or to choose a failure's code itself. */
+    int exit_code;
+
+    int output_errno; /* of the first write to stdout that failed */
+};
+
+bool cli_given(const cli_call *call, const cli_option *option);
+
+/* The option's value, or NULL. */
+const char *cli_text(const cli_call *call, const cli_option *option);
+
+/* For an option that repeats: its value at `index`, or NULL past the last. */
+const char *cli_text_at(const cli_call *call, const cli_option *option, size_t index);
+
+/* The number of an integer, a duration or a choice. */
+int64_t cli_number(const cli_call *call, const cli_option *option, int64_t fallback);
+
+/* The number of an operand called N or DURATION. */
+int64_t cli_operand_number(const cli_call *call, size_t index, int64_t fallback);
+
+/* Refuses two options that were both given. */
+tallis_status cli_exclusive(const cli_call *call, const cli_option *one, const cli_option *other,
+                            tallis_error *error);
+
+/* Reads an optional sign and decimal digits. `what` names the text in an error. */
+tallis_status cli_integer_parse(const char *text, const char *what, int64_t *number,
+                                tallis_error *error);
+
+/* Opens call->client for a CLI_OFFLINE command, which thus checks its input before any server is
+ * reached or started. Warnings from the client go to stderr. */
+tallis_status cli_connect(cli_call *call, tallis_error *error);
+
+/* The same, but a server that is down fails the first call rather than this one. */
+tallis_status cli_connect_lazily(cli_call *call, tallis_error *error);
+
+#endif

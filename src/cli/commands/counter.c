@@ -1,0 +1,146 @@
+#include "cli.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static const cli_option ttl_option = {.name = "ttl",
+                                      .type = CLI_PERIOD,
+                                      .value = "DURATION",
+                                      .help =
+                                          "if this creates the counter, expire it after so long"};
+static const cli_option min_option = {
+    .name = "min", .type = CLI_INTEGER, .value = "N", .help = "refuse a result below N"};
+static const cli_option max_option = {
+    .name = "max", .type = CLI_INTEGER, .value = "N", .help = "refuse a result above N"};
+static const cli_option if_option = {
+    .name = "if", .type = CLI_INTEGER, .value = "N", .help = "only if the counter now equals N"};
+static const cli_option previous_option = {.name = "previous",
+                                           .help = "print the value that was replaced instead"};
+
+static tallis_counter_options read_options(const cli_call *call)
+{
+    return (tallis_counter_options){.size = sizeof(tallis_counter_options),
+                                    .ttl_ms = cli_number(call, &ttl_option, 0),
+                                    .has_min = cli_given(call, &min_option),
+                                    .has_max = cli_given(call, &max_option),
+                                    .min = cli_number(call, &min_option, 0),
+                                    .max = cli_number(call, &max_option, 0)};
+}
+
+static tallis_status add(cli_call *call, int64_t delta, tallis_error *error)
+{
+    const char *name = call->operands[0];
+    tallis_counter_options options = read_options(call);
+    int64_t value = 0;
+    tallis_status status =
+        tallis_counter_add_with(call->client, name, delta, &options, &value, error);
+    if (status == TALLIS_OK)
+        cli_print_named(call, name, "value", value);
+    return status;
+}
+
+static tallis_status run_incr(cli_call *call, tallis_error *error)
+{
+    return add(call, cli_operand_number(call, 1, 1), error);
+}
+
+static tallis_status run_decr(cli_call *call, tallis_error *error)
+{
+    int64_t amount = cli_operand_number(call, 1, 1);
+    if (amount == INT64_MIN)
+        return cli_fail(error, TALLIS_INVALID,
+                        "the negative of %" PRId64 " does not fit in 64 bits", amount);
+    return add(call, -amount, error);
+}
+
+static tallis_status run_get(cli_call *call, tallis_error *error)
+{
+    int64_t *values = calloc(call->operand_count, sizeof *values);
+    if (!values)
+        return cli_fail_memory(error);
+    tallis_status status =
+        tallis_counter_get_many(call->client, call->operands, call->operand_count, values, error);
+    for (size_t i = 0; status == TALLIS_OK && i < call->operand_count; i++)
+        cli_print_named(call, call->operands[i], "value", values[i]);
+    free(values);
+    return status;
+}
+
+static tallis_status store(cli_call *call, int64_t value, tallis_error *error)
+{
+    const char *name = call->operands[0];
+    tallis_counter_options options = read_options(call);
+    int64_t previous = 0;
+    tallis_status status =
+        cli_given(call, &if_option)
+            ? tallis_counter_compare_set(call->client, name, cli_number(call, &if_option, 0), value,
+                                         &options, &previous, error)
+            : tallis_counter_set(call->client, name, value, &options, &previous, error);
+    if (status != TALLIS_OK)
+        return status;
+    if (call->json)
+        cli_print_json(call, json_pack("{so sI sI}", "name", cli_json_text(name), "value",
+                                       (json_int_t)value, "previous", (json_int_t)previous));
+    else
+        cli_print_int(call, cli_given(call, &previous_option) ? previous : value);
+    return TALLIS_OK;
+}
+
+static tallis_status run_set(cli_call *call, tallis_error *error)
+{
+    return store(call, cli_operand_number(call, 1, 0), error);
+}
+
+static tallis_status run_reset(cli_call *call, tallis_error *error)
+{
+    return store(call, 0, error);
+}
+
+static const cli_command subcommands[] = {
+    {.name = "incr",
+     .summary = "add N, or 1, and print the new value",
+     .details = "A result outside --min or --max changes nothing, and the exit code is 1.",
+     .examples = {{"count a hit", "tallis counter incr hits"},
+                  {"count for an hour from the first hit", "tallis counter incr recent --ttl 1h"}},
+     .operands = "NAME [N]",
+     .options = {&ttl_option, &min_option, &max_option},
+     .run = run_incr},
+    {.name = "decr",
+     .summary = "subtract N, or 1, and print the new value",
+     .details = "A result outside --min or --max changes nothing, and the exit code is 1.",
+     .examples = {{"sell 3 unless the stock would go below 0",
+                   "tallis counter decr stock 3 --min 0"}},
+     .operands = "NAME [N]",
+     .options = {&ttl_option, &min_option, &max_option},
+     .run = run_decr},
+    {.name = "get",
+     .summary = "print each value on a line; a missing counter reads 0",
+     .examples = {{"read two counters", "tallis counter get hits stock"}},
+     .operands = "NAME...",
+     .flags = CLI_READ_ONLY,
+     .run = run_get},
+    {.name = "set",
+     .summary = "store N and print it",
+     .details = "An existing counter keeps its expiry. If --if does not hold, nothing changes and "
+                "the exit code is 1.",
+     .examples = {{"restock", "tallis counter set stock 100"},
+                  {"only if nobody has changed it", "tallis counter set stock 50 --if 100"}},
+     .operands = "NAME N",
+     .options = {&ttl_option, &if_option, &previous_option},
+     .run = run_set},
+    {.name = "reset",
+     .summary = "store 0 and print it",
+     .examples = {{"take the count and start again, losing no hit",
+                   "tallis counter reset hits --previous"}},
+     .operands = "NAME",
+     .options = {&previous_option},
+     .run = run_reset},
+    {0},
+};
+
+const cli_command cli_command_counter = {
+    .name = "counter",
+    .summary = "count exactly, in 64 bits",
+    .details = "A counter is a Redis integer at the key NAME.",
+    .subcommands = subcommands,
+};

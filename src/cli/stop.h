@@ -1,0 +1,33 @@
+/* Waiting, and stopping cleanly on SIGINT or SIGTERM. */
+#ifndef CLI_STOP_H
+#define CLI_STOP_H
+
+#include "call.h"
+
+enum {
+    CLI_FOREVER = -1
+};
+
+/* From now on those signals ask the command to stop, and the same one again ends the process. */
+tallis_status cli_stop_catch(tallis_error *error);
+
+/* Asks the command to stop as a signal would. Any thread may call it, after cli_stop_catch(). */
+void cli_stop_request(void);
+
+/* Cheap enough for an inner loop. */
+bool cli_stopped(void);
+
+/* The signal that asked, or 0. */
+int cli_stop_signal(void);
+
+/* Readable from the moment that a stop is asked for; -1 before cli_stop_catch(). Do not read it. */
+int cli_stop_descriptor(void);
+
+/* Waits up to `wait_ms`, which may be 0 or CLI_FOREVER. Returns true, early, if a stop is asked for
+ * or the reader of stdout has gone. */
+bool cli_stop_wait(int64_t wait_ms);
+
+/* The monotonic clock. */
+int64_t cli_now_ms(void);
+
+#endif
