@@ -20,4 +20,7 @@ void cli_progress_update(cli_progress *progress, uint64_t done, uint64_t total);
 /* Erases the bar. */
 void cli_progress_end(cli_progress *progress);
 
+/* Clears the line for a message, if a bar is on it. The caller has locked stderr. */
+void cli_progress_erase(void);
+
 #endif

@@ -30,4 +30,10 @@ bool cli_stop_wait(int64_t wait_ms);
 /* The monotonic clock. */
 int64_t cli_now_ms(void);
 
+/* The time on that clock at which a wait, which may be CLI_FOREVER, ends. */
+int64_t cli_deadline_after(int64_t wait_ms);
+
+/* Waits for poll() events on a descriptor, or for a stop. Returns false at the deadline. */
+bool cli_await(int descriptor, short events, int64_t deadline_ms);
+
 #endif

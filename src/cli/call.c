@@ -1,0 +1,57 @@
+#include "call.h"
+
+#include <stdlib.h>
+
+#include "message.h"
+#include "tree.h"
+#include "value.h"
+
+static const cli_value *find(const cli_call *call, const cli_option *option, size_t index)
+{
+    for (size_t i = 0; i < call->value_count; i++) {
+        if (call->values[i].option == option && index-- == 0)
+            return &call->values[i];
+    }
+    return NULL;
+}
+
+bool cli_given(const cli_call *call, const cli_option *option)
+{
+    return find(call, option, 0) != NULL;
+}
+
+const char *cli_text(const cli_call *call, const cli_option *option)
+{
+    return cli_text_at(call, option, 0);
+}
+
+const char *cli_text_at(const cli_call *call, const cli_option *option, size_t index)
+{
+    const cli_value *value = find(call, option, index);
+    return value ? value->text : NULL;
+}
+
+int64_t cli_number(const cli_call *call, const cli_option *option, int64_t fallback)
+{
+    const cli_value *value = find(call, option, 0);
+    return value ? value->number : fallback;
+}
+
+int64_t cli_operand_number(const cli_call *call, size_t index, int64_t fallback)
+{
+    const cli_option operand = {.type = cli_operand_type(call->command, index)};
+    int64_t number = fallback;
+    tallis_error impossible; /* the parser has checked the operand */
+    if (index < call->operand_count)
+        (void)cli_value_parse(&operand, "", call->operands[index], &number, &impossible);
+    return number;
+}
+
+tallis_status cli_exclusive(const cli_call *call, const cli_option *one, const cli_option *other,
+                            tallis_error *error)
+{
+    if (cli_given(call, one) && cli_given(call, other))
+        return cli_fail(error, TALLIS_INVALID, "--%s and --%s cannot be used together", one->name,
+                        other->name);
+    return TALLIS_OK;
+}

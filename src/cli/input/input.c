@@ -1,0 +1,212 @@
+#include "input.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "input/stages.h"
+#include "message.h"
+#include "stop.h"
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+enum {
+    READ_SIZE = 256 << 10 /* stays in the processor's cache between the kernel and the reader */
+};
+
+struct cli_input {
+    char *buffer;
+    size_t capacity;
+    size_t start;    /* of the bytes not yet handed over */
+    size_t searched; /* up to here they hold no line end */
+    size_t end;
+    char line_end;
+    uint64_t line_number;
+    cli_decoder decoder;
+    char path[];
+};
+
+tallis_status cli_input_open(cli_input **input, const char *path, tallis_error *error)
+{
+    size_t path_size = strlen(path) + 1;
+    cli_input *opened = calloc(1, sizeof *opened + path_size);
+    *input = NULL;
+    if (!opened)
+        return cli_fail_memory(error);
+    memcpy(opened->path, path, path_size);
+    opened->line_end = '\n';
+    tallis_status status = cli_file_open(&opened->decoder.source.file, opened->path, error);
+    if (status == TALLIS_OK)
+        *input = opened;
+    else
+        cli_input_close(opened);
+    return status;
+}
+
+void cli_input_close(cli_input *input)
+{
+    if (!input)
+        return;
+    cli_decoder_close(&input->decoder);
+    free(input->buffer);
+    free(input);
+}
+
+/* Leaves room for a read, and for a NUL after it. */
+static bool make_room(cli_input *input)
+{
+    if (input->start > 0) {
+        input->end -= input->start;
+        input->searched -= input->start;
+        memmove(input->buffer, input->buffer + input->start, input->end);
+        input->start = 0;
+    }
+    if (input->capacity - input->end > READ_SIZE)
+        return true;
+    size_t capacity = input->end + input->end / 2 + 2 * (size_t)READ_SIZE;
+    char *buffer = realloc(input->buffer, capacity);
+    if (!buffer)
+        return false;
+    input->buffer = buffer;
+    input->capacity = capacity;
+    return true;
+}
+
+static cli_read read_more(cli_input *input, int64_t deadline_ms, tallis_error *error)
+{
+    if (!make_room(input)) {
+        (void)cli_fail_memory(error);
+        return CLI_READ_FAILED;
+    }
+    cli_request request = {.into = input->buffer + input->end,
+                           .capacity = READ_SIZE,
+                           .deadline_ms = deadline_ms,
+                           .error = error};
+    cli_read result = cli_decoder_read(&input->decoder, &request);
+    if (result == CLI_READ_DATA)
+        input->end += request.size;
+    return result;
+}
+
+cli_read cli_input_bytes(cli_input *input, int64_t wait_ms, tallis_bytes *bytes,
+                         tallis_error *error)
+{
+    input->end = 0;
+    cli_read result = read_more(input, cli_deadline_after(wait_ms), error);
+    *bytes = (tallis_bytes){input->buffer, input->end};
+    return result;
+}
+
+/* Hands over the line that ends at `end`. Files joined end to end have a mark at each seam. */
+static tallis_bytes take_line(cli_input *input, size_t end)
+{
+    char *line = input->buffer + input->start;
+    size_t size = end - input->start;
+    while (size > 0 && line[size - 1] == '\r')
+        size--;
+    line[size] = '\0';
+    size_t mark = strlen(BYTE_ORDER_MARK);
+    if (size < mark || memcmp(line, BYTE_ORDER_MARK, mark) != 0)
+        mark = 0;
+    input->start = input->searched = end + (end < input->end);
+    input->line_number++;
+    return (tallis_bytes){line + mark, size - mark};
+}
+
+/* Stops before a line that is too long, with `searched` past the limit. */
+static size_t take_lines(cli_input *input, tallis_bytes *lines, size_t capacity)
+{
+    size_t count = 0;
+    while (count < capacity && input->searched < input->end) {
+        const char *found =
+            memchr(input->buffer + input->searched, input->line_end, input->end - input->searched);
+        input->searched = found ? (size_t)(found - input->buffer) : input->end;
+        if (!found || input->searched - input->start > CLI_LINE_MAX)
+            break;
+        lines[count++] = take_line(input, input->searched);
+    }
+    return count;
+}
+
+/* Text with no LF at all may end its lines with CR, as Excel for the Mac does. */
+static bool switch_to_carriage_returns(cli_input *input)
+{
+    if (input->line_number > 0 || input->line_end == '\r' || input->searched < input->end ||
+        !memchr(input->buffer, '\r', input->end))
+        return false;
+    input->line_end = '\r';
+    input->searched = 0;
+    return true;
+}
+
+cli_read cli_input_lines(cli_input *input, int64_t wait_ms, tallis_bytes *lines, size_t capacity,
+                         size_t *count, tallis_error *error)
+{
+    int64_t deadline_ms = -1; /* the clock is read only if there is reading to do */
+    while ((*count = take_lines(input, lines, capacity)) == 0) {
+        if (input->searched - input->start > CLI_LINE_MAX) {
+            if (switch_to_carriage_returns(input))
+                continue;
+            cli_error_set(error, TALLIS_INVALID, "%s: line %" PRIu64 " is over %d MiB long",
+                          cli_input_name(input), input->line_number + 1, CLI_LINE_MAX >> 20);
+            return CLI_READ_FAILED;
+        }
+        deadline_ms = deadline_ms < 0 ? cli_deadline_after(wait_ms) : deadline_ms;
+        cli_read result = read_more(input, deadline_ms, error);
+        bool unfinished = result == CLI_READ_END && input->start < input->end;
+        if (unfinished && !switch_to_carriage_returns(input)) {
+            lines[(*count)++] = take_line(input, input->end);
+            break;
+        }
+        if (!unfinished && result != CLI_READ_DATA)
+            return result;
+    }
+    return CLI_READ_DATA;
+}
+
+uint64_t cli_input_line_number(const cli_input *input)
+{
+    return input->line_number;
+}
+
+const char *cli_input_name(const cli_input *input)
+{
+    return input->decoder.source.file.name;
+}
+
+uint64_t cli_input_position(const cli_input *input)
+{
+    return input->decoder.source.file.position;
+}
+
+uint64_t cli_input_size(const cli_input *input)
+{
+    return input->decoder.source.file.size;
+}
+
+tallis_status cli_input_whole(const char *path, size_t limit, char **text, size_t *size,
+                              tallis_error *error)
+{
+    cli_input *input = NULL;
+    tallis_status status = cli_input_open(&input, path, error);
+    if (status != TALLIS_OK)
+        return status;
+    cli_read result = CLI_READ_DATA;
+    while (result == CLI_READ_DATA && input->end <= limit)
+        result = read_more(input, cli_deadline_after(CLI_FOREVER), error);
+    if (result == CLI_READ_END) {
+        input->buffer[input->end] = '\0';
+        *text = input->buffer;
+        *size = input->end;
+        input->buffer = NULL;
+    } else if (result == CLI_READ_DATA) {
+        status =
+            cli_fail(error, TALLIS_INVALID, "%s is over %zu bytes", cli_input_name(input), limit);
+    } else if (result == CLI_READ_STOPPED) {
+        status = cli_fail(error, TALLIS_CANCELLED, "interrupted");
+    } else {
+        status = error->status;
+    }
+    cli_input_close(input);
+    return status;
+}

@@ -1,0 +1,132 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "help/help.h"
+#include "output.h"
+#include "parse.h"
+
+static void do_nothing(int signal_number)
+{
+    (void)signal_number;
+}
+
+static void prepare_process(void)
+{
+    /* Were a standard descriptor closed, a socket would take its number and receive our output.
+     * These stand-ins can be neither read nor written. */
+    for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; descriptor++) {
+        if (fcntl(descriptor, F_GETFD) < 0)
+            (void)open("/", O_PATH | O_CLOEXEC);
+    }
+    /* Each message leaves in one write, so those of several commands do not mingle. */
+    (void)setvbuf(stderr, NULL, _IOLBF, 0);
+    /* Unlike SIG_IGN, a handler is not passed on to the programs that we run. */
+    const struct sigaction survive = {.sa_handler = do_nothing, .sa_flags = SA_RESTART};
+    (void)sigaction(SIGPIPE, &survive, NULL);
+}
+
+static int exit_code_of(tallis_status status)
+{
+    switch (status) {
+    case TALLIS_NOT_FOUND:
+    case TALLIS_CONFLICT:
+    case TALLIS_TIMED_OUT:
+        return CLI_EXIT_NO;
+    case TALLIS_INVALID:
+        return CLI_EXIT_USAGE;
+    case TALLIS_OUTCOME_UNKNOWN:
+        return CLI_EXIT_UNKNOWN;
+    default:
+        return CLI_EXIT_FAILED;
+    }
+}
+
+static void report(cli_call *call, tallis_status status, const tallis_error *error)
+{
+    if (call->json)
+        cli_print_json(call, json_pack("{s{ss so}}", "error", "status", tallis_status_name(status),
+                                       "message", cli_json_text(error->message)));
+    (void)cli_flush(call);
+    cli_say("%s", error->message);
+    if (call->exit_code == CLI_EXIT_DONE)
+        call->exit_code =
+            call->command->failure_exit ? call->command->failure_exit : exit_code_of(status);
+}
+
+static void run(cli_call *call)
+{
+    tallis_error error = {0};
+    tallis_status status =
+        call->command->flags & CLI_OFFLINE ? TALLIS_OK : cli_connect(call, &error);
+    if (status == TALLIS_OK)
+        status = call->command->run(call, &error);
+
+    tallis_error close_error;
+    tallis_status closed = tallis_close(call->client, &close_error);
+    if (status != TALLIS_OK)
+        report(call, status, &error);
+    else if (closed != TALLIS_OK)
+        report(call, closed, &close_error);
+}
+
+static void print_version(cli_call *call)
+{
+    if (call->json)
+        cli_print_json(call, json_pack("{ss}", "version", tallis_version()));
+    else
+        cli_printf(call, "tallis %s\n", tallis_version());
+}
+
+/* Returns whether the command ran, and so may have changed something. */
+static bool dispatch(cli_call *call, int count, char **words)
+{
+    tallis_error error;
+    tallis_status status = cli_parse(call, count, words, &error);
+    bool mistyped = !call->command->run && call->operand_count > 0;
+    if (!mistyped && cli_given(call, &cli_option_help)) {
+        cli_help_print(stdout, call->group, call->command);
+        return false;
+    }
+    if (status == TALLIS_OK && cli_given(call, &cli_option_version)) {
+        print_version(call);
+        return false;
+    }
+    bool incomplete = status == TALLIS_OK && !call->command->run;
+    if (status == TALLIS_OK)
+        status = cli_parse_check(call, &error);
+    if (status == TALLIS_OK) {
+        run(call);
+        return true;
+    }
+    report(call, status, &error);
+    if (incomplete)
+        cli_help_print(stderr, call->group, call->command);
+    else
+        cli_help_hint(stderr, call->group, call->command);
+    return false;
+}
+
+/* Exit code 3 would invite a script to repeat a write that was in fact applied. */
+static void finish_output(cli_call *call, bool may_have_written)
+{
+    if (cli_flush(call) || call->output_errno == EPIPE)
+        return;
+    cli_say("%scannot write to standard output: %s",
+            may_have_written ? "the command ran, but " : "", strerror(call->output_errno));
+    if (call->exit_code == CLI_EXIT_DONE)
+        call->exit_code = may_have_written ? CLI_EXIT_UNKNOWN : CLI_EXIT_FAILED;
+}
+
+int main(int count, char **words)
+{
+    prepare_process();
+    cli_call call = {.terminal = isatty(STDOUT_FILENO)};
+    bool ran = dispatch(&call, count, words);
+    finish_output(&call, ran && !(call.command->flags & CLI_READ_ONLY));
+    cli_parse_free(&call);
+    return call.exit_code;
+}

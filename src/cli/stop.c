@@ -1,0 +1,92 @@
+#include "stop.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "message.h"
+
+/* A signal handler can reach nothing but static storage. */
+static atomic_int wake_descriptor = -1;
+static atomic_int caught_signal;
+static atomic_bool requested;
+
+void cli_stop_request(void)
+{
+    requested = true;
+    (void)eventfd_write(wake_descriptor, 1);
+}
+
+static void on_signal(int signal_number)
+{
+    int saved = errno;
+    caught_signal = signal_number;
+    cli_stop_request();
+    errno = saved;
+}
+
+tallis_status cli_stop_catch(tallis_error *error)
+{
+    if (wake_descriptor < 0)
+        wake_descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (wake_descriptor < 0)
+        return cli_fail(error, TALLIS_NO_RESOURCES, "cannot watch for signals: %s",
+                        strerror(errno));
+    const struct sigaction action = {.sa_handler = on_signal,
+                                     .sa_flags = (int)(SA_RESTART | SA_RESETHAND)};
+    (void)sigaction(SIGINT, &action, NULL);
+    (void)sigaction(SIGTERM, &action, NULL);
+    return TALLIS_OK;
+}
+
+bool cli_stopped(void)
+{
+    return requested;
+}
+
+int cli_stop_signal(void)
+{
+    return caught_signal;
+}
+
+int cli_stop_descriptor(void)
+{
+    return wake_descriptor;
+}
+
+int64_t cli_now_ms(void)
+{
+    struct timespec now;
+    (void)clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+int64_t cli_deadline_after(int64_t wait_ms)
+{
+    return wait_ms == CLI_FOREVER ? INT64_MAX : cli_now_ms() + wait_ms;
+}
+
+bool cli_await(int descriptor, short events, int64_t deadline_ms)
+{
+    struct pollfd watched[] = {{.fd = descriptor, .events = events},
+                               {.fd = wake_descriptor, .events = POLLIN}};
+    for (;;) {
+        int64_t left = deadline_ms - cli_now_ms();
+        left = left < 0 ? 0 : left;
+        int ready = poll(watched, CLI_COUNT(watched), left > INT_MAX ? INT_MAX : (int)left);
+        if (ready > 0 || left == 0)
+            return ready > 0;
+    }
+}
+
+bool cli_stop_wait(int64_t wait_ms)
+{
+    /* Asked for no events, poll() still reports a pipe that has no reader. */
+    return cli_await(STDOUT_FILENO, 0, cli_deadline_after(wait_ms));
+}

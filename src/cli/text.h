@@ -1,0 +1,20 @@
+/* Making any bytes fit to show. */
+#ifndef CLI_TEXT_H
+#define CLI_TEXT_H
+
+#include <stdio.h>
+#include <tallis/common.h>
+
+/* The size of the well-formed UTF-8 character that starts `text`, or 0. `size` is at least 1. */
+size_t cli_character_size(const char *text, size_t size);
+
+/* Writes the text with control characters and broken UTF-8 as \xNN. */
+void cli_write_escaped(FILE *stream, const char *text, size_t size);
+
+/* Whether the descriptor is a terminal that understands escape sequences. */
+bool cli_is_capable_terminal(int descriptor);
+
+/* The terminal's width, or 80. */
+size_t cli_columns(int descriptor);
+
+#endif
