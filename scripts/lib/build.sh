@@ -1,0 +1,46 @@
+# shellcheck shell=bash
+# The builds that the tests, the linters and the benchmarks share. Source it from the project's root.
+
+# shellcheck source=scripts/lib/packages.sh
+. scripts/lib/packages.sh
+
+# shellcheck disable=SC2034
+{
+    TEST_PACKAGES=("${PRODUCT_PACKAGES[@]}" g++ git openssl libcmocka-dev python3-pytest
+        python3-pytest-xdist python3-redis)
+    LINT_PACKAGES=(clang-format clang-tidy shellcheck lua-check flake8 mypy)
+    # The distribution's own, which is the one that sees its packages.
+    PYTHON=/usr/bin/python3
+}
+
+# CMake remembers the hiredis that it found, so another one gets builds of its own.
+build_root() {
+    echo "$PWD/build${PKG_CONFIG_PATH:+/hiredis-$(pkg-config --modversion hiredis)}"
+}
+
+# configure release|asan|tsan
+configure() {
+    local directory options=(-DCMAKE_BUILD_TYPE=Debug "-DCMAKE_C_FLAGS_DEBUG=-O1 -g1")
+    directory=$(build_root)/$1
+    case $1 in
+    release) options=(-DCMAKE_BUILD_TYPE=RelWithDebInfo -DTALLIS_BENCH=ON) ;;
+    asan) options+=("-DTALLIS_SANITIZE=address,undefined") ;;
+    tsan) options+=(-DTALLIS_SANITIZE=thread) ;;
+    *)
+        echo "There is no build called $1; choose release, asan or tsan." >&2
+        return 2
+        ;;
+    esac
+    cmake -S . -B "$directory" -G Ninja -DTALLIS_TESTS=ON -DTALLIS_WERROR=ON "${options[@]}" \
+        >/dev/null
+}
+
+# build NAME [TARGET...] says nothing unless it fails.
+build() {
+    local output
+    configure "$1" || return
+    if ! output=$(ninja -C "$(build_root)/$1" -j "$(nproc)" "${@:2}" 2>&1); then
+        grep -v '^\[[0-9]*/[0-9]*\] ' <<<"$output" >&2
+        return 1
+    fi
+}

@@ -1,0 +1,27 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+pkg_check_modules(HIREDIS REQUIRED IMPORTED_TARGET hiredis)
+
+file(GLOB support CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support})
+target_include_directories(test_support PUBLIC . ../include)
+target_link_libraries(test_support PUBLIC PkgConfig::CMOCKA PkgConfig::HIREDIS Threads::Threads m)
+
+# Builds each FOLDER/NAME.c as the program FOLDER/NAME. Unit tests need no server, so CTest can run
+# them; pytest starts servers for the rest.
+function(add_programs folder library)
+    file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
+    foreach(source IN LISTS sources)
+        get_filename_component(name "${source}" NAME_WE)
+        add_executable(${folder}-${name} "${source}")
+        target_link_libraries(${folder}-${name} PRIVATE test_support ${library})
+        set_target_properties(${folder}-${name} PROPERTIES
+            OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/${folder}")
+        if(folder STREQUAL "unit")
+            add_test(NAME unit/${name} COMMAND unit-${name})
+        endif()
+    endforeach()
+endfunction()
+
+add_programs(unit tallis_objects)
+add_programs(api tallis::tallis)
+add_programs(drivers tallis::tallis)

@@ -1,0 +1,76 @@
+#include "support/api.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    URL_MAX = 2048
+};
+
+/* Whether a query has an option with the name that `option` starts with. */
+static bool has_option(const char *query, const char *option)
+{
+    size_t length = strcspn(option, "=") + 1;
+    for (const char *at = query; at; at = strchr(at, '&')) {
+        at += *at == '&';
+        if (strncmp(at, option, length) == 0)
+            return true;
+    }
+    return false;
+}
+
+const char *test_url(const char *options)
+{
+    static _Thread_local char url[URL_MAX];
+    const char *given = test_setting("TALLIS_URL");
+    if (!options)
+        return given;
+
+    int base = (int)strcspn(given, "?");
+    int length = snprintf(url, sizeof url, "%.*s?%s", base, given, options);
+    for (const char *at = given + base; *at && length < URL_MAX; at += strcspn(at, "&")) {
+        at++;
+        if (!has_option(options, at))
+            length += snprintf(url + length, sizeof url - (size_t)length, "&%.*s",
+                               (int)strcspn(at, "&"), at);
+    }
+    assert_true(length < URL_MAX);
+    return url;
+}
+
+tallis_client *test_open(const char *options)
+{
+    tallis_client *client = NULL;
+    assert_ok(tallis_open(&client, test_url(options), &test_error));
+    return client;
+}
+
+void test_close(tallis_client *client)
+{
+    assert_ok(tallis_close(client, &test_error));
+}
+
+int test_setup(void **state)
+{
+    *state = test_open(NULL);
+    return 0;
+}
+
+int test_teardown(void **state)
+{
+    test_close(*state);
+    return 0;
+}
+
+bool test_topology_is(const char *name)
+{
+    return strcmp(test_setting("TALLIS_TEST_TOPOLOGY"), name) == 0;
+}
+
+bool test_server_at_least(int major, int minor)
+{
+    char *dot = NULL;
+    long actual = strtol(test_setting("TALLIS_TEST_VERSION"), &dot, 10);
+    return actual > major || (actual == major && strtol(dot + 1, NULL, 10) >= minor);
+}
