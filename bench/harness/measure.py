@@ -1,0 +1,104 @@
+"""Runs Tallis and the peer in turn, and takes the medians."""
+
+import contextlib
+import dataclasses
+import os
+import statistics
+import subprocess
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from . import servers
+from .workload import Result, Run, Runner, Workload, expect, timed
+
+STARTS = 200
+
+
+@dataclasses.dataclass
+class Measurement:
+    workload: Workload
+    ours: dict[str, Result]  # by mode
+    peer: Result
+    round_trip_us: float | None
+
+
+@contextlib.contextmanager
+def _competition(count: int) -> Iterator[None]:
+    spin = ["timeout", "600", "sh", "-c", "while :; do :; done"]
+    spinners = [subprocess.Popen(spin) for _ in range(count)]
+    try:
+        yield
+    finally:
+        for spinner in spinners:
+            spinner.terminate()
+            spinner.wait()
+
+
+def _once(workload: Workload, runner: Runner, run: Run, busy: int) -> Result:
+    for primary in run.server.primaries():
+        primary.redis.flushall()
+    if workload.prepare:
+        workload.prepare(run)
+    before = servers.cpu_seconds(run.server)
+    with _competition(busy):
+        result = runner(run)
+    server_seconds = servers.cpu_seconds(run.server) - before
+    expect(result["operations"] > 0, True, "whether anything was done")
+    workload.check(run, result)
+    return {**result, "rate": result["operations"] / result["seconds"],
+            "client_cpu_us": result["cpu_seconds"] / result["operations"] * 1e6,
+            "server_cpu_us": server_seconds / result["total"] * 1e6}
+
+
+def _medians(results: list[Result]) -> Result:
+    return {name: statistics.median(result[name] for result in results)
+            for name, value in results[0].items() if isinstance(value, (int, float))}
+
+
+def _settings(workload: Workload, options: Namespace) -> dict[str, Any]:
+    settings = {"warm_up_ms": 300, "run_ms": 1200 if options.quick else 2000, **workload.settings}
+    for name in workload.sizes:
+        settings[name] = max(1, round(settings[name] * options.scale))
+    if options.callers and settings.get("callers", 1) > 1:
+        settings["callers"] = options.callers
+    return settings
+
+
+def measure(workload: Workload, options: Namespace) -> Measurement:
+    modes = workload.ours if isinstance(workload.ours, Mapping) else {"": workload.ours}
+    turns = [("ours", runner) for runner in modes.values()] + [("peer", workload.peer)]
+    results: list[list[Result]] = [[] for _ in turns]
+    inherited = {name: value for name, value in os.environ.items()
+                 if not name.startswith(("TALLIS_", "REDIS", "BENCH_"))}
+
+    with tempfile.TemporaryDirectory(prefix="tallis-bench-") as folder, \
+            servers.serve(options.on, options.build, Path(folder)) as (server, env):
+        run = Run(server, _settings(workload, options), {**inherited, **env}, options.build,
+                  Path(folder))
+        port = int(env["BENCH_NODES"].split()[0])
+        round_trip_us = servers.round_trip_us(port) if options.on == "distant" else None
+        for _ in range(options.rounds or (1 if options.quick else 3)):
+            for (run.side, runner), kept in zip(turns, results):
+                kept.append(_once(workload, runner, run, options.busy))
+
+    *ours, peer = map(_medians, results)
+    return Measurement(workload, dict(zip(modes, ours)), peer, round_trip_us)
+
+
+def _starts(run: Run, command: Sequence[object]) -> Result:
+    results = [timed(run, command, 1) for _ in range(STARTS)]
+    times = sorted(result["seconds"] * 1e6 for result in results)
+    return {"total": STARTS, "operations": STARTS, "seconds": sum(times) / 1e6,
+            "cpu_seconds": sum(result["cpu_seconds"] for result in results),
+            "p50_us": times[STARTS // 2], "p99_us": times[STARTS * 99 // 100]}
+
+
+def startup(workload: Workload) -> Workload:
+    """The workload's command against `redis-cli PING`. Exit statuses are all there is to check."""
+    return Workload(f"{workload.name}-startup",
+                    lambda run: _starts(run, [run.tallis, *workload.command]),
+                    lambda run: _starts(run, [*run.redis_cli, "PING"]),
+                    "redis-cli PING", target=0.5, check=lambda run, result: None)

@@ -1,0 +1,136 @@
+"""Workloads, and the ways to run their programs."""
+
+import json
+import resource
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from support import ROOT, Topology
+
+RUN_TIMEOUT = 300
+
+# A run's figures. `operations` took `seconds` and `cpu_seconds`; `total` includes the warm-up.
+# Latencies are `p50_us`, `p99_us` and `max_us`. A program may add its own.
+Result = dict[str, Any]
+
+
+class Failure(Exception):
+    """A program failed, or left wrong data."""
+
+
+def expect(actual: object, expected: object, what: str) -> None:
+    if actual != expected:
+        raise Failure(f"{what} is {actual}, not {expected}")
+
+
+@dataclass
+class Run:
+    """What a runner, `prepare` and `check` are given."""
+
+    server: Topology  # as in the tests
+    settings: dict[str, Any]  # `prepare` may add to them
+    env: dict[str, str]
+    build: Path
+    scratch: Path  # lasts for all of a workload's runs, so inputs need be made only once
+    side: str = "ours"  # or "peer"
+
+    @property
+    def tallis(self) -> Path:
+        return self.build / "bin" / "tallis"
+
+    @property
+    def redis_cli(self) -> list[str]:
+        """The command, with its options, that reaches the first primary."""
+        authority = self.env.get("BENCH_CACERT")
+        secure = ["--tls", "--cacert", authority] if authority else []
+        return ["redis-cli", "-p", self.env["BENCH_NODES"].split()[0], *secure]
+
+
+Runner = Callable[[Run], Result]
+
+
+@dataclass
+class Workload:
+    name: str
+    ours: Runner | Mapping[str, Runner]  # one for each mode; the first gives the headline figure
+    peer: Runner
+    peer_name: str
+    target: float  # ours divided by the peer's
+    check: Callable[[Run, Result], None]  # after every run; calls expect()
+    settings: Mapping[str, Any] = field(default_factory=dict)  # given to the programs
+    sizes: Sequence[str] = ()  # the settings that --scale multiplies
+    prepare: Callable[[Run], None] | None = None  # before every run, on an emptied server
+    command: Sequence[str] = ()  # the arguments of a `tallis` command for --startup
+    skip_on: Sequence[str] = ()  # the servers, as in --on, where it makes no sense
+
+
+def _finish(child: "subprocess.Popen[str]") -> str:
+    try:
+        output, _ = child.communicate(timeout=RUN_TIMEOUT)
+    except subprocess.TimeoutExpired:
+        child.kill()
+        raise Failure(f"{child.args!r} did not end") from None
+    expect(child.returncode, 0, f"the exit status of {child.args!r}")
+    return output
+
+
+def _start(run: Run, command: Sequence[object]) -> "subprocess.Popen[str]":
+    return subprocess.Popen([str(word) for word in command], env=run.env, text=True,
+                            stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+
+
+def _reported(run: Run, command: Sequence[object], settings: Mapping[str, Any]) -> Result:
+    """Runs as many copies as the `processes` setting says, each told its `process` number.
+
+    Their figures are summed, except that the longest time and the worst latencies stand.
+    """
+    settings = {**run.settings, **settings}
+    words = [f"{name}={value}" for name, value in settings.items()]
+    children = [_start(run, [*command, *words, f"process={index}"])
+                for index in range(settings.get("processes", 1))]
+    try:
+        results = [json.loads(_finish(child).splitlines()[-1]) for child in children]
+    finally:
+        for child in children:
+            child.kill()
+    merged = {}
+    for name in set().union(*results):
+        figures = [result[name] for result in results if name in result]
+        merged[name] = max(figures) if name == "seconds" or name.endswith("_us") else sum(figures)
+    return merged
+
+
+def program(name: str, **settings: Any) -> Runner:
+    """Runs bench/NAME.c, with these settings over the workload's."""
+    return lambda run: _reported(run, [run.build / "bench" / name], settings)
+
+
+def both(name: str, **settings: Any) -> dict[str, Runner]:
+    """Runs bench/NAME.c with mode=blocking and with mode=async."""
+    return {mode: program(name, mode=mode, **settings) for mode in ("blocking", "async")}
+
+
+def node(name: str, **settings: Any) -> Runner:
+    """Runs bench/NAME.mjs."""
+    return lambda run: _reported(run, ["node", ROOT / "bench" / f"{name}.mjs"], settings)
+
+
+def _children_cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def timed(run: Run, command: Sequence[object], operations: int) -> Result:
+    """Times a whole process. The result has its `output`."""
+    cpu_seconds, started = _children_cpu_seconds(), time.perf_counter()
+    child = _start(run, command)
+    # With a timeout, Python would poll for the exit and blur the time.
+    output, _ = child.communicate()
+    seconds = time.perf_counter() - started
+    expect(child.returncode, 0, f"the exit status of {child.args!r}")
+    return {"total": operations, "operations": operations, "seconds": seconds, "output": output,
+            "cpu_seconds": _children_cpu_seconds() - cpu_seconds}
