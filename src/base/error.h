@@ -22,7 +22,8 @@ void tl_error_vset(tallis_error *error, tallis_status status, const char *format
                    va_list arguments);
 
 /* Sets the error and evaluates to `status`. A macro lets the analyser see that it is a failure. */
-#define tl_fail(error, status, ...) (tl_error_set(error, status, __VA_ARGS__), (status))
+#define tl_fail(error, status, ...)                                                                \
+    (tl_error_set(error, status, __VA_ARGS__), (tallis_status)(status))
 
 #define tl_fail_memory(error) tl_fail(error, TALLIS_NO_RESOURCES, "out of memory")
 

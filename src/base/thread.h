@@ -4,10 +4,14 @@
 
 #include <poll.h>
 #include <pthread.h>
+#include <stdalign.h>
 #include <stdatomic.h>
 #include <tallis/common.h>
 
 #include "base/clock.h"
+
+/* Data that different threads write is kept this far apart. */
+#define TL_CACHE_LINE 64
 
 /* Starts a thread with every signal blocked, so that the program's handlers never run on it. `name`
  * has at most 15 bytes. */

@@ -1,0 +1,225 @@
+#include "net/connection.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* hiredis's reader shifts what is unread as it goes, so it is fed no more than this at once. */
+enum {
+    CHUNK_SIZE = 16 * 1024
+};
+
+static tallis_status fail_socket(int number, tallis_error *error)
+{
+    bool absent = number == ECONNREFUSED || number == ENOENT;
+    tallis_status status = absent ? TALLIS_NOT_FOUND : TALLIS_UNAVAILABLE;
+    return tl_fail(error, number == EACCES ? TALLIS_DENIED : status, "%s", tl_errno_text(number));
+}
+
+static void tune_tcp(int fd)
+{
+    static const struct {
+        int level;
+        int name;
+        int value;
+    } options[] = {
+        {IPPROTO_TCP, TCP_NODELAY, 1},   {SOL_SOCKET, SO_KEEPALIVE, 1},
+        {IPPROTO_TCP, TCP_KEEPIDLE, 15}, {IPPROTO_TCP, TCP_KEEPINTVL, 5},
+        {IPPROTO_TCP, TCP_KEEPCNT, 3},
+    };
+    for (size_t i = 0; i < TL_COUNT(options); i++)
+        setsockopt(fd, options[i].level, options[i].name, &options[i].value, sizeof(int));
+}
+
+static tallis_status connect_socket(tl_connection *connection, const tl_endpoint *endpoint,
+                                    const tl_wait *wait, tallis_error *error)
+{
+    int family = endpoint->address.ss_family;
+    connection->fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (connection->fd < 0)
+        return fail_socket(errno, error);
+    if (family != AF_UNIX)
+        tune_tcp(connection->fd);
+    if (connect(connection->fd, (const struct sockaddr *)&endpoint->address, endpoint->size) == 0)
+        return TALLIS_OK;
+    if (errno != EINPROGRESS)
+        return fail_socket(errno, error);
+
+    tallis_status status = tl_wait_for(wait, connection->fd, POLLOUT, error);
+    if (status != TALLIS_OK)
+        return status;
+    int failure = 0;
+    getsockopt(connection->fd, SOL_SOCKET, SO_ERROR, &failure, &(socklen_t){sizeof failure});
+    return failure ? fail_socket(failure, error) : TALLIS_OK;
+}
+
+/* Sets *size to what was read into `chunk`, which is 0 if nothing has come. */
+static tallis_status read_chunk(tl_connection *connection, char chunk[CHUNK_SIZE], size_t *size,
+                                tallis_error *error)
+{
+    ssize_t got = recv(connection->fd, chunk, CHUNK_SIZE, 0);
+    *size = (size_t)TL_MAX(got, 0);
+    if (got == 0)
+        return tl_fail(error, TALLIS_UNAVAILABLE, "the server closed the connection");
+    if (got < 0)
+        return errno == EAGAIN || errno == EINTR ? TALLIS_OK : fail_socket(errno, error);
+    connection->moved++;
+    if (connection->tls && !tl_tls_feed(connection->tls, (tl_slice){chunk, *size}))
+        return tl_fail_memory(error);
+    return TALLIS_OK;
+}
+
+static tallis_status flush_and_wait(tl_connection *connection, const tl_wait *wait,
+                                    tallis_error *error)
+{
+    tallis_status status = tl_connection_flush(connection, error);
+    if (status != TALLIS_OK)
+        return status;
+    return tl_wait_for(wait, connection->fd, tl_connection_events(connection), error);
+}
+
+static tallis_status start_tls(tl_connection *connection, const tl_tls_peer *peer,
+                               const tl_wait *wait, tallis_error *error)
+{
+    connection->tls = tl_tls_new(peer);
+    if (!connection->tls)
+        return tl_fail_memory(error);
+    for (;;) {
+        bool done = false;
+        tallis_status status = tl_tls_handshake(connection->tls, peer, &done, error);
+        if (status != TALLIS_OK || done)
+            return status;
+
+        char chunk[CHUNK_SIZE];
+        size_t size = 0;
+        status = flush_and_wait(connection, wait, error);
+        if (status == TALLIS_OK)
+            status = read_chunk(connection, chunk, &size, error);
+        if (status != TALLIS_OK)
+            return tl_fail(error, status, "%s during the TLS handshake (does it speak TLS?)",
+                           error ? error->message : "");
+    }
+}
+
+tallis_status tl_connection_open(tl_connection **connection, const tl_endpoint *endpoint,
+                                 const tl_tls_peer *peer, const tl_wait *wait, tallis_error *error)
+{
+    tl_connection *made = malloc(sizeof *made);
+    if (!made)
+        return tl_fail_memory(error);
+    *made = (tl_connection){.fd = -1, .reader = tl_reader_new()};
+    tallis_status status =
+        made->reader ? connect_socket(made, endpoint, wait, error) : tl_fail_memory(error);
+    if (status == TALLIS_OK && peer)
+        status = start_tls(made, peer, wait, error);
+    if (status == TALLIS_OK)
+        *connection = made;
+    else
+        tl_connection_close(made);
+    return status;
+}
+
+void tl_connection_close(tl_connection *connection)
+{
+    if (!connection)
+        return;
+    if (connection->fd >= 0) {
+        /* A forked child may hold a copy of the descriptor, which would keep the link up. */
+        shutdown(connection->fd, SHUT_RDWR);
+        close(connection->fd);
+    }
+    tl_tls_free(connection->tls);
+    tl_reader_free(connection->reader);
+    tl_buffer_free(&connection->out);
+    tl_buffer_free(&connection->encrypted);
+    free(connection);
+}
+
+short tl_connection_events(const tl_connection *connection)
+{
+    return connection->out.size > 0 || connection->encrypted.size > 0 ? POLLIN | POLLOUT : POLLIN;
+}
+
+static tallis_status send_wire(tl_connection *connection, tl_buffer *wire, tallis_error *error)
+{
+    if (wire->size == 0)
+        return TALLIS_OK;
+    ssize_t sent = send(connection->fd, wire->data + connection->sent,
+                        wire->size - connection->sent, MSG_NOSIGNAL);
+    if (sent < 0)
+        return errno == EAGAIN || errno == EINTR ? TALLIS_OK : fail_socket(errno, error);
+
+    /* The socket of a dead link takes bytes too, but only until it is full. */
+    connection->moved += connection->sent > 0;
+    connection->sent += (size_t)sent;
+    size_t left = wire->size - connection->sent;
+    if (left == 0) {
+        tl_buffer_clear(wire);
+        connection->sent = 0;
+    } else if (left < connection->sent) {
+        memmove(wire->data, wire->data + connection->sent, left);
+        wire->size = left;
+        connection->sent = 0;
+    }
+    return TALLIS_OK;
+}
+
+tallis_status tl_connection_flush(tl_connection *connection, tallis_error *error)
+{
+    if (connection->out.failed)
+        return tl_fail_memory(error);
+    if (!connection->tls)
+        return send_wire(connection, &connection->out, error);
+
+    tallis_status status = tl_tls_encrypt(connection->tls, tl_buffer_slice(&connection->out),
+                                          &connection->encrypted, error);
+    tl_buffer_clear(&connection->out);
+    return status == TALLIS_OK ? send_wire(connection, &connection->encrypted, error) : status;
+}
+
+tallis_status tl_connection_receive(tl_connection *connection, tallis_error *error)
+{
+    char chunk[CHUNK_SIZE];
+    size_t size = 0;
+    tallis_status status = read_chunk(connection, chunk, &size, error);
+    while (status == TALLIS_OK && size > 0) {
+        if (connection->tls) {
+            size = sizeof chunk;
+            status = tl_tls_decrypt(connection->tls, chunk, &size, error);
+        }
+        if (size > 0 && !tl_reader_feed(connection->reader, (tl_slice){chunk, size}))
+            return tl_fail_memory(error);
+        if (!connection->tls)
+            break;
+    }
+    return status;
+}
+
+tallis_status tl_connection_next(tl_connection *connection, tl_reply **reply, tallis_error *error)
+{
+    if (!tl_reader_next(connection->reader, reply))
+        return tl_fail(error, TALLIS_SERVER_ERROR, "its answer is not in the Redis protocol");
+    return TALLIS_OK;
+}
+
+tallis_status tl_connection_exchange(tl_connection *connection, tl_reply **replies, size_t count,
+                                     const tl_wait *wait, tallis_error *error)
+{
+    for (size_t i = 0; i < count; i++)
+        replies[i] = NULL;
+    tallis_status status = TALLIS_OK;
+    for (size_t got = 0; status == TALLIS_OK && got < count;) {
+        status = tl_connection_next(connection, &replies[got], error);
+        if (replies[got]) {
+            got++;
+        } else if (status == TALLIS_OK) {
+            status = flush_and_wait(connection, wait, error);
+            if (status == TALLIS_OK)
+                status = tl_connection_receive(connection, error);
+        }
+    }
+    return status;
+}

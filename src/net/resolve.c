@@ -1,0 +1,118 @@
+#include "net/resolve.h"
+
+#include <netdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/un.h>
+
+#include "base/thread.h"
+
+/* getaddrinfo() cannot be interrupted, so it runs on a thread that its caller may leave behind. */
+typedef struct lookup {
+    tl_address address;
+    tl_endpoints found;
+    int result;
+    int bell;
+    atomic_int owners;
+} lookup;
+
+static int look_up(const tl_address *address, int flags, tl_endpoints *found)
+{
+    char port[sizeof "65535"];
+    (void)snprintf(port, sizeof port, "%u", address->port);
+    struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = flags | AI_NUMERICSERV};
+    struct addrinfo *list = NULL;
+    int result = getaddrinfo(address->host, port, &hints, &list);
+    if (result != 0)
+        return result;
+
+    found->count = 0;
+    for (const struct addrinfo *at = list; at && found->count < TL_COUNT(found->items);
+         at = at->ai_next) {
+        tl_endpoint *endpoint = &found->items[found->count++];
+        memcpy(&endpoint->address, at->ai_addr, at->ai_addrlen);
+        endpoint->size = at->ai_addrlen;
+    }
+    freeaddrinfo(list);
+    return 0;
+}
+
+static void lookup_release(lookup *job)
+{
+    if (atomic_fetch_sub(&job->owners, 1) == 1) {
+        tl_bell_close(job->bell);
+        free(job);
+    }
+}
+
+static void *lookup_run(void *argument)
+{
+    lookup *job = argument;
+    job->result = look_up(&job->address, 0, &job->found);
+    tl_bell_ring(job->bell);
+    lookup_release(job);
+    return NULL;
+}
+
+static tallis_status lookup_await(lookup *job, const tl_wait *wait, tallis_error *error)
+{
+    pthread_t thread;
+    job->owners++;
+    tallis_status status = tl_thread_start(&thread, "tallis-dns", lookup_run, job, error);
+    if (status != TALLIS_OK) {
+        job->owners--;
+        return status;
+    }
+
+    /* There is no other resolver to try, so this one gets all the time that is left. */
+    tl_wait whole = {wait->deadline, TL_DURATION_MAX_MS * TL_MS, wait->cancel};
+    status = tl_wait_for(&whole, job->bell, POLLIN, NULL);
+    if (status != TALLIS_OK) {
+        pthread_detach(thread);
+        return tl_fail(error, status, "the look-up of its name did not finish");
+    }
+    pthread_join(thread, NULL);
+    if (job->result != 0)
+        return tl_fail(error, TALLIS_NOT_FOUND, "%s", gai_strerror(job->result));
+    return TALLIS_OK;
+}
+
+static tallis_status resolve_name(const tl_address *address, const tl_wait *wait,
+                                  tl_endpoints *found, tallis_error *error)
+{
+    lookup *job = malloc(sizeof *job);
+    if (!job)
+        return tl_fail_memory(error);
+    job->address = *address;
+    atomic_init(&job->owners, 1);
+    tallis_status status = tl_bell_open(&job->bell, error);
+    if (status == TALLIS_OK)
+        status = lookup_await(job, wait, error);
+    if (status == TALLIS_OK)
+        *found = job->found;
+    lookup_release(job);
+    return status;
+}
+
+static tallis_status resolve_path(const char *path, tl_endpoints *found, tallis_error *error)
+{
+    struct sockaddr_un local = {.sun_family = AF_UNIX};
+    if (strlen(path) >= sizeof local.sun_path)
+        return tl_fail(error, TALLIS_INVALID, "a socket's path must be under %zu bytes",
+                       sizeof local.sun_path);
+    memcpy(local.sun_path, path, strlen(path));
+    memcpy(&found->items[0].address, &local, sizeof local);
+    found->items[0].size = sizeof local;
+    found->count = 1;
+    return TALLIS_OK;
+}
+
+tallis_status tl_resolve(const tl_address *address, const tl_wait *wait, tl_endpoints *found,
+                         tallis_error *error)
+{
+    if (address->port == 0)
+        return resolve_path(address->host, found, error);
+    if (look_up(address, AI_NUMERICHOST, found) == 0)
+        return TALLIS_OK;
+    return resolve_name(address, wait, found, error);
+}

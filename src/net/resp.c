@@ -1,0 +1,56 @@
+#include "net/resp.h"
+
+#include "base/number.h"
+
+/* A type byte, a size and a line end. */
+enum {
+    HEADER_MAX = 1 + sizeof(tl_digits) + 2
+};
+
+static char *write_line_end(char *at)
+{
+    at[0] = '\r';
+    at[1] = '\n';
+    return at + 2;
+}
+
+static char *write_header(char *at, char type, size_t size)
+{
+    tl_digits digits;
+    tl_slice text = tl_int_format((int64_t)size, &digits);
+    *at++ = type;
+    for (size_t i = 0; i < text.size; i++)
+        *at++ = text.data[i];
+    return write_line_end(at);
+}
+
+void tl_resp_array(tl_buffer *out, size_t count)
+{
+    char *at = tl_buffer_reserve(out, HEADER_MAX);
+    if (at)
+        out->size += (size_t)(write_header(at, '*', count) - at);
+}
+
+void tl_resp_bulk(tl_buffer *out, tl_slice word)
+{
+    char *start = tl_buffer_reserve(out, HEADER_MAX + word.size + 2);
+    if (!start)
+        return;
+    char *at = write_header(start, '$', word.size);
+    if (word.size > 0)
+        memcpy(at, word.data, word.size);
+    out->size += (size_t)(write_line_end(at + word.size) - start);
+}
+
+void tl_resp_int(tl_buffer *out, int64_t word)
+{
+    tl_digits digits;
+    tl_resp_bulk(out, tl_int_format(word, &digits));
+}
+
+void tl_resp_words(tl_buffer *out, const char *const *words, size_t count)
+{
+    tl_resp_array(out, count);
+    for (size_t i = 0; i < count; i++)
+        tl_resp_bulk(out, tl_text(words[i]));
+}

@@ -1,0 +1,173 @@
+#include "net/tls.h"
+
+#include <arpa/inet.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <openssl/x509v3.h>
+
+/* A tl_tls_context is an SSL_CTX and a tl_tls is an SSL, under names that hide OpenSSL. */
+
+/* Empties this thread's error queue, which the program may use too, and describes its first entry.
+ */
+static const char *take_reason(void)
+{
+    unsigned long code = ERR_peek_error();
+    const char *reason = ERR_SYSTEM_ERROR(code) ? tl_errno_text(ERR_GET_REASON(code))
+                                                : ERR_reason_error_string(code);
+    ERR_clear_error();
+    return reason ? reason : "unknown error";
+}
+
+static tallis_status load_files(SSL_CTX *context, const tl_tls_files *files, tallis_error *error)
+{
+    if (files->cacert ? !SSL_CTX_load_verify_file(context, files->cacert)
+                      : !SSL_CTX_set_default_verify_paths(context))
+        return tl_fail(error, TALLIS_INVALID, "cannot load cacert '%s': %s",
+                       files->cacert ? files->cacert : "", take_reason());
+    if (!files->cert)
+        return TALLIS_OK;
+    if (!SSL_CTX_use_certificate_chain_file(context, files->cert))
+        return tl_fail(error, TALLIS_INVALID, "cannot load cert '%s': %s", files->cert,
+                       take_reason());
+
+    /* Given no pass phrase, OpenSSL would ask for one on the terminal. */
+    SSL_CTX_set_default_passwd_cb_userdata(context, "");
+    const char *key = files->key ? files->key : files->cert;
+    if (!SSL_CTX_use_PrivateKey_file(context, key, SSL_FILETYPE_PEM) ||
+        !SSL_CTX_check_private_key(context))
+        return tl_fail(error, TALLIS_INVALID,
+                       "cannot load key '%s', which must be unencrypted and match cert: %s", key,
+                       take_reason());
+    return TALLIS_OK;
+}
+
+tallis_status tl_tls_context_new(tl_tls_context **context, const tl_tls_files *files,
+                                 tallis_error *error)
+{
+    ERR_clear_error();
+    SSL_CTX *made = SSL_CTX_new(TLS_client_method());
+    if (!made)
+        return tl_fail(error, TALLIS_NO_RESOURCES, "cannot set up TLS: %s", take_reason());
+    SSL_CTX_set_min_proto_version(made, TLS1_2_VERSION);
+    SSL_CTX_set_verify(made, SSL_VERIFY_PEER, NULL);
+    tallis_status status = load_files(made, files, error);
+    if (status == TALLIS_OK)
+        *context = (tl_tls_context *)made;
+    else
+        SSL_CTX_free(made);
+    return status;
+}
+
+void tl_tls_context_free(tl_tls_context *context)
+{
+    SSL_CTX_free((SSL_CTX *)context);
+}
+
+static bool is_ip_address(const char *name)
+{
+    struct in6_addr parsed;
+    return inet_pton(AF_INET, name, &parsed) == 1 || inet_pton(AF_INET6, name, &parsed) == 1;
+}
+
+tl_tls *tl_tls_new(const tl_tls_peer *peer)
+{
+    SSL *ssl = SSL_new((SSL_CTX *)peer->context);
+    if (!ssl)
+        return NULL;
+    SSL_set_bio(ssl, BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
+    SSL_set_connect_state(ssl);
+
+    /* SNI carries names only. */
+    const char *name = peer->alias && is_ip_address(peer->name) ? peer->alias : peer->name;
+    if (SSL_get_rbio(ssl) && SSL_get_wbio(ssl) &&
+        (is_ip_address(name) || SSL_set_tlsext_host_name(ssl, name)))
+        return (tl_tls *)ssl;
+    SSL_free(ssl);
+    return NULL;
+}
+
+void tl_tls_free(tl_tls *tls)
+{
+    SSL_free((SSL *)tls);
+}
+
+bool tl_tls_feed(tl_tls *tls, tl_slice wire)
+{
+    return BIO_write(SSL_get_rbio((SSL *)tls), wire.data, (int)wire.size) == (int)wire.size;
+}
+
+/* Judges what an SSL call returned. Needing more input is no failure. */
+static tallis_status judge(const SSL *ssl, int result, tallis_error *error)
+{
+    int kind = SSL_get_error(ssl, result);
+    if (kind == SSL_ERROR_NONE || kind == SSL_ERROR_WANT_READ)
+        return TALLIS_OK;
+    if (kind == SSL_ERROR_ZERO_RETURN)
+        return tl_fail(error, TALLIS_UNAVAILABLE, "the server closed the connection");
+
+    bool alert = ERR_GET_REASON(ERR_peek_error()) > SSL_AD_REASON_OFFSET;
+    const char *reason = take_reason();
+    long verdict = SSL_get_verify_result(ssl);
+    if (verdict != X509_V_OK)
+        return tl_fail(error, TALLIS_DENIED,
+                       "its TLS certificate is not trusted: %s (cacert names a private authority)",
+                       X509_verify_cert_error_string(verdict));
+    if (alert)
+        return tl_fail(error, TALLIS_DENIED,
+                       "it refused the TLS session: %s (cert and key name a client certificate)",
+                       reason);
+    return tl_fail(error, TALLIS_UNAVAILABLE, "TLS failed: %s", reason);
+}
+
+static bool certifies(X509 *certificate, const char *name)
+{
+    if (!certificate || !name)
+        return false;
+    if (is_ip_address(name))
+        return X509_check_ip_asc(certificate, name, 0) == 1;
+    return X509_check_host(certificate, name, 0, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS, NULL) == 1;
+}
+
+tallis_status tl_tls_handshake(tl_tls *tls, const tl_tls_peer *peer, bool *done,
+                               tallis_error *error)
+{
+    SSL *ssl = (SSL *)tls;
+    ERR_clear_error();
+    int result = SSL_do_handshake(ssl);
+    if (result != 1)
+        return judge(ssl, result, error);
+
+    X509 *certificate = SSL_get0_peer_certificate(ssl);
+    if (!certifies(certificate, peer->name) && !certifies(certificate, peer->alias))
+        return tl_fail(error, TALLIS_DENIED,
+                       "its TLS certificate is not for the host name '%s' (sni names another)",
+                       peer->name);
+    *done = true;
+    return TALLIS_OK;
+}
+
+tallis_status tl_tls_encrypt(tl_tls *tls, tl_slice plain, tl_buffer *wire, tallis_error *error)
+{
+    SSL *ssl = (SSL *)tls;
+    size_t size = 0;
+    ERR_clear_error();
+    if (plain.size > 0 && !SSL_write_ex(ssl, plain.data, plain.size, &size))
+        return tl_fail(error, TALLIS_UNAVAILABLE, "TLS failed: %s", take_reason());
+
+    size_t pending = BIO_ctrl_pending(SSL_get_wbio(ssl));
+    char *end = tl_buffer_reserve(wire, pending);
+    if (!end)
+        return tl_fail_memory(error);
+    if (BIO_read_ex(SSL_get_wbio(ssl), end, pending, &size))
+        wire->size += size;
+    return TALLIS_OK;
+}
+
+tallis_status tl_tls_decrypt(tl_tls *tls, char *plain, size_t *size, tallis_error *error)
+{
+    SSL *ssl = (SSL *)tls;
+    size_t capacity = *size;
+    *size = 0;
+    ERR_clear_error();
+    return judge(ssl, SSL_read_ex(ssl, plain, capacity, size), error);
+}
