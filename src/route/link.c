@@ -1,0 +1,194 @@
+#include "route/link.h"
+
+#include "net/resp.h"
+
+/* The replies to a greeting. An absent AUTH or SELECT leaves its place NULL. */
+enum {
+    AUTH,
+    HELLO,
+    SELECT,
+    WAIT,
+    INSPECTION,
+    GREETING_REPLIES = INSPECTION + TL_INSPECTION_REPLIES
+};
+
+tallis_status tl_link_refusal(const tl_reply *reply, const char *command, tallis_error *error)
+{
+    tl_slice text = tl_reply_text(reply);
+    tl_slice rest = text;
+    tl_slice code = tl_slice_cut(&rest, ' ');
+    if (tl_slice_is(code, "NOAUTH"))
+        return tl_fail(error, TALLIS_DENIED, "it needs a password, and none was given (NOAUTH)");
+    if (tl_slice_is(code, "NOPERM") || tl_slice_is(code, "DENIED"))
+        return tl_fail(error, TALLIS_DENIED, "it denies %s: %s", command, text.data);
+    bool lasting = tl_slice_is(code, "ERR") && !tl_slice_has(text, "max number of clients");
+    return tl_fail(error, lasting ? TALLIS_SERVER_ERROR : TALLIS_UNAVAILABLE, "it refused %s: %s",
+                   command, text.data);
+}
+
+/* The reply is never quoted, since a server that does not know AUTH repeats its arguments. */
+static tallis_status check_login(const tl_reply *reply, tallis_error *error)
+{
+    tl_slice text = tl_reply_text(reply);
+    if (!tl_reply_is_error(reply) || tl_slice_has(text, "without any password configured"))
+        return TALLIS_OK;
+    if (tl_slice_has(text, "max number of clients"))
+        return tl_fail(error, TALLIS_UNAVAILABLE, "it has reached its maxclients");
+    return tl_fail(error, TALLIS_DENIED, "authentication failed: wrong user or password%s",
+                   tl_slice_skip(&text, "WRONGPASS") ? " (WRONGPASS)" : "");
+}
+
+static tallis_status check_role(const tl_facts *facts, tl_role role, tallis_error *error)
+{
+    if (facts->sentinel && role != TL_ROLE_SENTINEL)
+        return tl_fail(error, TALLIS_INVALID,
+                       "it is a Sentinel, so the URL must be redis+sentinel://host:port/NAME");
+    if (role == TL_ROLE_SENTINEL)
+        return facts->sentinel ? TALLIS_OK : tl_fail(error, TALLIS_INVALID, "it is not a Sentinel");
+    if (!tl_facts_reach_version(facts, 6, 2))
+        return tl_fail(error, TALLIS_SERVER_ERROR, "it runs version %s, and Tallis needs 6.2",
+                       facts->version);
+    if (!facts->primary && !(facts->cluster && role == TL_ROLE_SEED))
+        return tl_fail(error, TALLIS_NOT_FOUND, "it is a read-only replica, not a primary");
+    return TALLIS_OK;
+}
+
+static tallis_status read_greeting(tl_facts *facts, tl_reply *const *replies, tl_role role,
+                                   tl_time asked_at, tallis_error *error)
+{
+    tallis_status status = check_login(replies[AUTH], error);
+    if (status != TALLIS_OK)
+        return status;
+    if (tl_reply_is_error(replies[HELLO]))
+        return tl_link_refusal(replies[HELLO], "HELLO", error);
+    tl_facts_read_hello(facts, replies[HELLO]);
+    status = check_role(facts, role, error);
+    if (status != TALLIS_OK || role == TL_ROLE_SENTINEL)
+        return status;
+    if (tl_reply_is_error(replies[SELECT]))
+        return tl_link_refusal(replies[SELECT], "SELECT", error);
+
+    /* On a connection that has written nothing, WAIT counts the replicas that are online. */
+    if (tl_reply_is_error(replies[WAIT]) &&
+        tl_link_refusal(replies[WAIT], "WAIT", error) == TALLIS_UNAVAILABLE)
+        return TALLIS_UNAVAILABLE;
+    facts->allows_wait = !tl_reply_is_error(replies[WAIT]);
+    facts->replicas = (unsigned)tl_reply_int(replies[WAIT]);
+    if (!tl_facts_read(facts, replies + INSPECTION, asked_at))
+        return tl_link_refusal(replies[INSPECTION], "TIME", error);
+    return TALLIS_OK;
+}
+
+static void write_login(tl_buffer *out, const tl_credentials *login)
+{
+    if (login->user)
+        TL_RESP_COMMAND(out, "AUTH", login->user, login->password ? login->password : "");
+    else
+        TL_RESP_COMMAND(out, "AUTH", login->password);
+}
+
+/* Logs in and learns the facts, in one round trip. */
+static tallis_status greet(tl_link *link, const tl_settings *settings, tl_role role,
+                           const tl_wait *wait, tallis_error *error)
+{
+    bool data = role != TL_ROLE_SENTINEL;
+    const tl_credentials *login = data ? &settings->login : &settings->sentinel_login;
+    bool asked[GREETING_REPLIES];
+    for (size_t i = 0; i < GREETING_REPLIES; i++)
+        asked[i] = data;
+    asked[AUTH] = login->user || login->password;
+    asked[HELLO] = true;
+    asked[SELECT] = data && settings->database != 0;
+
+    tl_buffer *out = &link->connection->out;
+    if (asked[AUTH])
+        write_login(out, login);
+    TL_RESP_COMMAND(out, "HELLO", "2");
+    if (asked[SELECT]) {
+        tl_resp_array(out, 2);
+        tl_resp_bulk(out, tl_text("SELECT"));
+        tl_resp_int(out, settings->database);
+    }
+    if (data) {
+        TL_RESP_COMMAND(out, "WAIT", "0", "0");
+        tl_facts_ask(out);
+    }
+
+    tl_time asked_at = tl_now();
+    tl_reply *replies[GREETING_REPLIES] = {0};
+    tallis_status status = TALLIS_OK;
+    for (size_t i = 0; i < GREETING_REPLIES && status == TALLIS_OK; i++)
+        status = tl_connection_exchange(link->connection, &replies[i], asked[i], wait, error);
+    link->facts = (tl_facts){.round_trip = tl_now() - asked_at};
+
+    /* A server that turns a client away says why, and then hangs up. */
+    if (status == TALLIS_OK || tl_reply_is_error(replies[AUTH]) ||
+        tl_reply_is_error(replies[HELLO]))
+        status = read_greeting(&link->facts, replies, role, asked_at, error);
+    else if (status == TALLIS_UNAVAILABLE && !settings->tls && link->connection->moved == 0)
+        tl_error_set(error, status, "%s (a server that needs TLS has a rediss:// URL)",
+                     error->message);
+    tl_replies_free(replies, GREETING_REPLIES);
+    return status;
+}
+
+/* Sentinel and Cluster announce nodes by IP address, while certificates carry names. A node that
+ * the URL does not list may therefore show a certificate for the URL's first host. */
+static tl_tls_peer tls_peer(const tl_dialer *dialer, const tl_address *address)
+{
+    const tl_settings *settings = dialer->settings;
+    tl_tls_peer peer = {dialer->tls, settings->sni ? settings->sni : address->host, NULL};
+    bool listed = settings->sni != NULL;
+    for (size_t i = 0; i < settings->seed_count; i++)
+        listed = listed || tl_address_equal(&settings->seeds[i], address);
+    if (!listed)
+        peer.alias = settings->seeds[0].host;
+    return peer;
+}
+
+void tl_keep_failure(tallis_error *kept, const tallis_error *failure)
+{
+    if (kept->status == TALLIS_OK || kept->status == TALLIS_NOT_FOUND ||
+        (tl_dial_may_recover(kept->status) && failure->status != TALLIS_NOT_FOUND))
+        *kept = *failure;
+}
+
+tallis_status tl_link_open(tl_link *link, const tl_dialer *dialer, const tl_address *address,
+                           tl_role role, const tl_wait *wait, tallis_error *error)
+{
+    *link = (tl_link){.address = *address};
+    tl_tls_peer peer = tls_peer(dialer, address);
+    tallis_error kept = {0};
+    tl_endpoints endpoints = {0};
+    tl_resolve(address, wait, &endpoints, &kept);
+
+    for (size_t i = 0; i < endpoints.count && kept.status != TALLIS_CANCELLED; i++) {
+        tallis_error failure;
+        if (tl_connection_open(&link->connection, &endpoints.items[i], dialer->tls ? &peer : NULL,
+                               wait, &failure) == TALLIS_OK &&
+            greet(link, dialer->settings, role, wait, &failure) == TALLIS_OK)
+            return TALLIS_OK;
+        tl_link_close(link);
+        tl_keep_failure(&kept, &failure);
+    }
+    return tl_fail(error, kept.status, "cannot connect to %s%s: %s",
+                   role == TL_ROLE_SENTINEL ? "the Sentinel at " : "",
+                   tl_address_show(address).text, kept.message);
+}
+
+void tl_link_close(tl_link *link)
+{
+    tl_connection_close(link->connection);
+    link->connection = NULL;
+}
+
+tallis_status tl_link_exchange(tl_link *link, tl_reply **replies, size_t count, const tl_wait *wait,
+                               tallis_error *error)
+{
+    tallis_error cause;
+    tallis_status status = tl_connection_exchange(link->connection, replies, count, wait, &cause);
+    if (status != TALLIS_OK)
+        return tl_fail(error, status, "%s: %s", tl_address_show(&link->address).text,
+                       cause.message);
+    return TALLIS_OK;
+}

@@ -1,0 +1,52 @@
+/* Dialling: from an address to a connection that is verified, logged in and ready for commands. */
+#ifndef TL_ROUTE_LINK_H
+#define TL_ROUTE_LINK_H
+
+#include "net/connection.h"
+#include "route/facts.h"
+#include "route/settings.h"
+
+typedef struct tl_link {
+    tl_connection *connection; /* NULL if there is none */
+    tl_address address;
+    tl_facts facts;
+} tl_link;
+
+typedef struct tl_dialer {
+    const tl_settings *settings;
+    tl_tls_context *tls; /* NULL without TLS */
+} tl_dialer;
+
+typedef enum tl_role {
+    TL_ROLE_PRIMARY,
+    TL_ROLE_SEED, /* a primary, or any node of a Cluster */
+    TL_ROLE_SENTINEL
+} tl_role;
+
+/* Blocks, and tries each of the host's addresses until one has the role. It fails with:
+ * - TALLIS_UNAVAILABLE for a fault that may pass at any moment, such as a cut or a loading server;
+ * - TALLIS_NOT_FOUND if no server with the role is there, which may change in a failover;
+ * - another status if trying again would not help. */
+tallis_status tl_link_open(tl_link *link, const tl_dialer *dialer, const tl_address *address,
+                           tl_role role, const tl_wait *wait, tallis_error *error);
+
+void tl_link_close(tl_link *link); /* accepts one that has no connection */
+
+/* tl_connection_exchange(), with the server named in a failure. */
+tallis_status tl_link_exchange(tl_link *link, tl_reply **replies, size_t count, const tl_wait *wait,
+                               tallis_error *error);
+
+/* Describes an error reply to a command that set-up needs, with a status as for tl_link_open(). */
+tallis_status tl_link_refusal(const tl_reply *reply, const char *command, tallis_error *error);
+
+/* Of the failures of several attempts, keeps in *kept the one that tells the user most. It starts
+ * zeroed. */
+void tl_keep_failure(tallis_error *kept, const tallis_error *failure);
+
+static inline bool tl_dial_may_recover(tallis_status status)
+{
+    return status == TALLIS_UNAVAILABLE || status == TALLIS_NOT_FOUND ||
+           status == TALLIS_NO_RESOURCES;
+}
+
+#endif

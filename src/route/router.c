@@ -1,0 +1,209 @@
+#include "route/router.h"
+
+#include <utlist.h>
+
+#include "base/random.h"
+#include "base/thread.h"
+#include "route/cluster.h"
+#include "route/sentinel.h"
+
+/* One pass over the servers that may know the map. */
+typedef struct search {
+    tl_router *router;
+    const tl_wait *wait;
+    const tl_map *old;
+    tl_map *found;
+    tl_link link;
+    tallis_error failure;
+} search;
+
+tallis_status tl_router_init(tl_router *router, const tl_settings *settings, tallis_error *error)
+{
+    *router = (tl_router){.dialer.settings = settings, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    if (!settings->tls)
+        return TALLIS_OK;
+    return tl_tls_context_new(&router->dialer.tls, &settings->tls_files, error);
+}
+
+void tl_router_destroy(tl_router *router)
+{
+    tl_map_release(router->map);
+    tl_tls_context_free(router->dialer.tls);
+    pthread_mutex_destroy(&router->mutex);
+}
+
+tl_map *tl_router_map(tl_router *router)
+{
+    pthread_mutex_lock(&router->mutex);
+    tl_map *map = router->map;
+    if (map)
+        map->holders++;
+    pthread_mutex_unlock(&router->mutex);
+    return map;
+}
+
+void tl_router_listen(tl_router *router, tl_listener *listener)
+{
+    pthread_mutex_lock(&router->mutex);
+    LL_PREPEND(router->listeners, listener);
+    pthread_mutex_unlock(&router->mutex);
+}
+
+void tl_router_unlisten(tl_router *router, tl_listener *listener)
+{
+    pthread_mutex_lock(&router->mutex);
+    LL_DELETE(router->listeners, listener);
+    pthread_mutex_unlock(&router->mutex);
+}
+
+tl_wait tl_router_wait(const tl_router *router, int cancel)
+{
+    const tl_settings *settings = router->dialer.settings;
+    return (tl_wait){tl_now() + settings->timeout, settings->patience, cancel};
+}
+
+static void publish(tl_router *router, tl_map *map)
+{
+    pthread_mutex_lock(&router->mutex);
+    tl_map *old = router->map;
+    router->map = map;
+    router->version++;
+    if (!old || !tl_map_routes_alike(old, map)) {
+        for (const tl_listener *listener = router->listeners; listener; listener = listener->next)
+            tl_bell_ring(listener->bell);
+    }
+    pthread_mutex_unlock(&router->mutex);
+    tl_map_release(old);
+}
+
+static tallis_status ask_server(search *state, const tl_address *address, tl_map **map,
+                                tallis_error *error)
+{
+    tl_link *link = &state->link;
+    tallis_status status =
+        tl_link_open(link, &state->router->dialer, address, TL_ROLE_SEED, state->wait, error);
+    if (status != TALLIS_OK)
+        return status;
+    if (state->old && link->facts.cluster != (state->old->topology == TL_CLUSTER))
+        return tl_fail(error, TALLIS_SERVER_ERROR, "%s has turned Cluster mode on or off",
+                       tl_address_show(address).text);
+    if (link->facts.cluster)
+        return tl_cluster_ask(link, state->wait, map, error);
+
+    *map = tl_map_new(TL_SINGLE);
+    return *map && tl_map_add_shard(*map, address) ? TALLIS_OK : tl_fail_memory(error);
+}
+
+/* Returns true when the search is over. */
+static bool ask(search *state, const tl_address *address)
+{
+    const tl_dialer *dialer = &state->router->dialer;
+    tl_map *map = NULL;
+    tallis_error failure;
+    tallis_status status = dialer->settings->sentinel_name
+                               ? tl_sentinel_ask(dialer, address, state->wait, &map, &failure)
+                               : ask_server(state, address, &map, &failure);
+    if (status != TALLIS_OK) {
+        tl_map_release(map);
+        tl_link_close(&state->link);
+        tl_keep_failure(&state->failure, &failure);
+        return status == TALLIS_CANCELLED || tl_now() >= state->wait->deadline;
+    }
+
+    /* A Sentinel that has missed a failover is believed only if no other knows better. */
+    bool current = !state->old || map->epoch >= state->old->epoch;
+    if (state->found && state->found->epoch >= map->epoch) {
+        tl_map_release(map);
+    } else {
+        tl_map_release(state->found);
+        state->found = map;
+    }
+    return current;
+}
+
+/* The servers to ask: those that the last map knew, and then the URL's. A Cluster's are taken from
+ * a random one on, so that neither the load nor a stale view always comes from the same node. */
+static const tl_address *candidate(const search *state, size_t index, size_t rotation)
+{
+    const tl_map *old = state->old;
+    size_t shards = old && old->topology == TL_CLUSTER ? old->shard_count : 0;
+    size_t known = shards + (old ? old->peer_count : 0);
+    if (index < shards)
+        return &old->shards[(index + rotation) % shards].address;
+    if (index < known)
+        return &old->peers[index - shards];
+    const tl_settings *settings = state->router->dialer.settings;
+    return index - known < settings->seed_count ? &settings->seeds[index - known] : NULL;
+}
+
+static void ask_all(search *state, const tl_address *suspect)
+{
+    size_t rotation = tl_random_below(TL_SLOTS);
+    bool passed_over = false;
+    for (size_t i = 0;; i++) {
+        const tl_address *address = candidate(state, i, rotation);
+        if (!address)
+            break;
+        if (suspect && tl_address_equal(address, suspect))
+            passed_over = true;
+        else if (ask(state, address))
+            return;
+    }
+    if (passed_over)
+        ask(state, suspect);
+}
+
+tallis_status tl_router_refresh(tl_router *router, const tl_address *suspect, const tl_wait *wait,
+                                tl_link *spare, tallis_error *error)
+{
+    tl_map *old = tl_router_map(router);
+    search state = {.router = router, .wait = wait, .old = old};
+    ask_all(&state, suspect);
+    tl_map_release(old);
+
+    if (!spare || !state.found || !tl_map_find(state.found, &state.link.address) ||
+        !state.link.facts.primary)
+        tl_link_close(&state.link);
+    if (spare)
+        *spare = state.link;
+    if (!state.found)
+        return tl_fail_as(error, &state.failure);
+    publish(router, state.found);
+    return TALLIS_OK;
+}
+
+tallis_status tl_router_dial(tl_router *router, const tl_address *address, const tl_wait *wait,
+                             tl_link *link, tallis_error *error)
+{
+    return tl_link_open(link, &router->dialer, address, TL_ROLE_PRIMARY, wait, error);
+}
+
+tallis_status tl_router_reach(tl_router *router, uint16_t slot, const tl_wait *wait, tl_link *link,
+                              tallis_error *error)
+{
+    tallis_status status = tl_router_refresh(router, NULL, wait, link, error);
+    tl_map *map = tl_router_map(router);
+
+    /* While the Sentinels are away, the last primary that they named may still be one. */
+    if (map && (status == TALLIS_OK || map->topology == TL_SENTINEL)) {
+        const tl_address *address = &tl_map_owner(map, slot)->address;
+        if (!link->connection || !tl_address_equal(&link->address, address)) {
+            tl_link_close(link);
+            status = tl_router_dial(router, address, wait, link, error);
+        }
+    }
+    tl_map_release(map);
+    return status;
+}
+
+bool tl_router_confirm(tl_router *router, const tl_address *address, const tl_wait *wait)
+{
+    tl_map *map = tl_router_map(router);
+    bool agreed = map && tl_map_find(map, address);
+    if (agreed && map->topology == TL_SENTINEL)
+        agreed = tl_sentinel_confirm(&router->dialer, map, address, wait);
+    else if (agreed && map->topology == TL_CLUSTER)
+        agreed = tl_cluster_confirm(&router->dialer, map, address, wait);
+    tl_map_release(map);
+    return agreed;
+}

@@ -1,0 +1,57 @@
+/* Finding the primaries, and sharing what was found. Thread-safe. */
+#ifndef TL_ROUTE_ROUTER_H
+#define TL_ROUTE_ROUTER_H
+
+#include <pthread.h>
+
+#include "route/link.h"
+#include "route/map.h"
+
+/* Rings `bell` whenever keys start to go to another place. */
+typedef struct tl_listener tl_listener;
+struct tl_listener {
+    int bell;
+    tl_listener *next;
+};
+
+typedef struct tl_router {
+    tl_dialer dialer;
+    atomic_uint version; /* changes with each new map */
+
+    pthread_mutex_t mutex;
+    tl_map *map;
+    tl_listener *listeners;
+} tl_router;
+
+/* Destroy the router whether or not this succeeds. */
+tallis_status tl_router_init(tl_router *router, const tl_settings *settings, tallis_error *error);
+void tl_router_destroy(tl_router *router);
+
+/* The latest map, to release with tl_map_release(). NULL until a refresh has succeeded. */
+tl_map *tl_router_map(tl_router *router);
+
+void tl_router_listen(tl_router *router, tl_listener *listener);
+void tl_router_unlisten(tl_router *router, tl_listener *listener);
+
+/* The usual limits for the calls below: the client's timeout from now. `cancel` is a bell or -1. */
+tl_wait tl_router_wait(const tl_router *router, int cancel);
+
+/* The rest block, and fail as tl_link_open() does. */
+
+/* Asks the servers for a new map, and `suspect`, which may be NULL, last of all. If that took a
+ * connection to a primary, it is left in *spare, which may be NULL too. */
+tallis_status tl_router_refresh(tl_router *router, const tl_address *suspect, const tl_wait *wait,
+                                tl_link *spare, tallis_error *error);
+
+/* Connects to the primary at `address`. */
+tallis_status tl_router_dial(tl_router *router, const tl_address *address, const tl_wait *wait,
+                             tl_link *link, tallis_error *error);
+
+/* Refreshes the map and connects to the primary that holds `slot`. */
+tallis_status tl_router_reach(tl_router *router, uint16_t slot, const tl_wait *wait, tl_link *link,
+                              tallis_error *error);
+
+/* Whether those who decide on failovers, if there are any, agree that `address` is a primary. */
+bool tl_router_confirm(tl_router *router, const tl_address *address, const tl_wait *wait);
+
+#endif

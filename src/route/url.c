@@ -1,0 +1,171 @@
+#include "route/url.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/number.h"
+#include "route/percent.h"
+#include "route/query.h"
+
+enum {
+    REDIS_PORT = 6379,
+    SENTINEL_PORT = 26379
+};
+
+typedef struct scheme {
+    const char *start;
+    bool tls;
+    bool sentinel;
+    bool local;
+} scheme;
+
+static const scheme schemes[] = {
+    {"redis://", .tls = false},
+    {"rediss://", .tls = true},
+    {"valkey://", .tls = false},
+    {"valkeys://", .tls = true},
+    {"redis+sentinel://", .sentinel = true},
+    {"rediss+sentinel://", .tls = true, .sentinel = true},
+    {"unix://", .local = true},
+};
+
+static tallis_status read_login(tl_credentials *login, tl_slice text, tallis_error *error)
+{
+    /* As in redis-cli, one word alone is a password. */
+    tl_slice user = tl_slice_has(text, ":") ? tl_slice_cut(&text, ':') : tl_text("");
+    tallis_status status = tl_percent_decode(&login->user, user, "user", error);
+    return status == TALLIS_OK ? tl_percent_decode(&login->password, text, "password", error)
+                               : status;
+}
+
+static tallis_status read_host(tl_address *address, tl_slice text, int64_t port,
+                               tallis_error *error)
+{
+    tl_slice host;
+    bool has_port = false;
+    if (tl_slice_has(text, "]") && tl_slice_skip(&text, "[")) {
+        host = tl_slice_cut(&text, ']');
+        has_port = tl_slice_skip(&text, ":");
+    } else {
+        has_port = tl_slice_has(text, ":");
+        host = tl_slice_cut(&text, ':');
+    }
+    if (has_port ? !tl_int_parse(text, &port) || port < 1 || port > UINT16_MAX : text.size > 0)
+        return tl_fail(error, TALLIS_INVALID,
+                       "the URL's port must be from 1 to 65535 (an IPv6 address goes in brackets)");
+    if (!tl_address_set(address, host, port))
+        return tl_fail(error, TALLIS_INVALID, "the URL's host is missing or too long");
+    return TALLIS_OK;
+}
+
+static tallis_status read_hosts(tl_settings *settings, tl_slice list, int64_t port,
+                                tallis_error *error)
+{
+    size_t count = 1;
+    for (size_t i = 0; i < list.size; i++)
+        count += list.data[i] == ',';
+    if (count > TL_SEEDS_MAX)
+        return tl_fail(error, TALLIS_INVALID, "the URL lists over %d hosts", TL_SEEDS_MAX);
+    settings->seeds = calloc(count, sizeof *settings->seeds);
+    if (!settings->seeds)
+        return tl_fail_memory(error);
+    settings->seed_count = count;
+
+    tallis_status status = TALLIS_OK;
+    for (size_t i = 0; i < count && status == TALLIS_OK; i++)
+        status = read_host(&settings->seeds[i], tl_slice_cut(&list, ','), port, error);
+    return status;
+}
+
+static tallis_status read_socket(tl_settings *settings, tl_slice hosts, tl_slice path,
+                                 tallis_error *error)
+{
+    settings->seeds = calloc(1, sizeof *settings->seeds);
+    if (!settings->seeds)
+        return tl_fail_memory(error);
+    settings->seed_count = 1;
+
+    char *decoded = NULL;
+    tallis_status status = tl_percent_decode(&decoded, path, "path", error);
+    if (status == TALLIS_OK && (hosts.size > 0 || !decoded || strlen(decoded) >= TL_HOST_SIZE))
+        status = tl_fail(error, TALLIS_INVALID,
+                         "a socket's URL is unix:///path, with a path of under 108 bytes");
+    if (status == TALLIS_OK)
+        memcpy(settings->seeds->host, decoded, strlen(decoded) + 1);
+    free(decoded);
+    return status;
+}
+
+static tallis_status read_path(tl_settings *settings, const scheme *kind, tl_slice path,
+                               tallis_error *error)
+{
+    tl_slice_skip(&path, "/");
+    if (kind->sentinel) {
+        tallis_status status = tl_percent_decode(&settings->sentinel_name, tl_slice_cut(&path, '/'),
+                                                 "service name", error);
+        if (status != TALLIS_OK)
+            return status;
+        if (!settings->sentinel_name)
+            return tl_fail(error, TALLIS_INVALID,
+                           "a Sentinel URL ends with the service's name, as in /mymaster");
+    }
+    tl_slice number = tl_slice_cut(&path, '/');
+    if (path.size > 0 ||
+        (number.size > 0 && (!tl_int_parse(number, &settings->database) || settings->database < 0)))
+        return tl_fail(error, TALLIS_INVALID, "the URL's path must be a database number, as in /0");
+    return TALLIS_OK;
+}
+
+static tallis_status read_parts(tl_settings *settings, const scheme *kind, tl_slice authority,
+                                tl_slice rest, tallis_error *error)
+{
+    tallis_status status = TALLIS_OK;
+    const char *at = memrchr(authority.data, '@', authority.size);
+    if (at) {
+        size_t size = (size_t)(at - authority.data);
+        status = read_login(&settings->login, (tl_slice){authority.data, size}, error);
+        authority = (tl_slice){at + 1, authority.size - size - 1};
+    }
+
+    tl_slice path = tl_slice_cut(&rest, '?');
+    if (status == TALLIS_OK && kind->local)
+        status = read_socket(settings, authority, path, error);
+    if (status == TALLIS_OK && !kind->local)
+        status =
+            read_hosts(settings, authority, kind->sentinel ? SENTINEL_PORT : REDIS_PORT, error);
+    if (status == TALLIS_OK && !kind->local)
+        status = read_path(settings, kind, path, error);
+    return status == TALLIS_OK ? tl_query_read(settings, rest, error) : status;
+}
+
+tallis_status tl_url_read(tl_settings *settings, const char *url, tallis_error *error)
+{
+    if (!url || strnlen(url, TL_URL_MAX + 1) > TL_URL_MAX)
+        return tl_fail(error, TALLIS_INVALID, "the URL is NULL or over %d bytes", TL_URL_MAX);
+
+    /* A URL from a file often has a line end or spaces around it. */
+    tl_slice text = tl_text(url + strspn(url, " \t\r\n"));
+    while (text.size > 0 && strchr(" \t\r\n", text.data[text.size - 1]))
+        text.size--;
+
+    for (const scheme *kind = schemes; kind < schemes + TL_COUNT(schemes); kind++) {
+        size_t start = strlen(kind->start);
+        if (strncasecmp(text.data, kind->start, start) != 0)
+            continue;
+        size_t end = start + strcspn(text.data + start, "/?");
+        end = TL_MIN(end, text.size);
+        tl_slice rest = {text.data + end, text.size - end};
+        settings->tls = kind->tls;
+        tallis_status status =
+            read_parts(settings, kind, (tl_slice){text.data + start, end - start}, rest, error);
+
+        /* What failed may be the second half of a password. */
+        if (status == TALLIS_INVALID && !kind->local && tl_slice_has(rest, "@"))
+            return tl_fail(error, status,
+                           "the URL is malformed: percent-encode any / or ? in its password, "
+                           "and any @ in its options");
+        return status;
+    }
+    return tl_fail(error, TALLIS_INVALID,
+                   "the URL must start with redis://, rediss://, unix:// or redis+sentinel://");
+}
