@@ -22,8 +22,9 @@ tl_slice tl_client_id(const tallis_client *client);
 /* Whether keys in different slots need separate ops. Known by the time any kind's function runs. */
 bool tl_client_is_cluster(const tallis_client *client);
 
-/* Starts the threads on which tl_launch(), timers and tasks depend, unless they are running. */
-tallis_status tl_client_background(tallis_client *client, tallis_error *error);
+/* Has the ops that are under way fail as if their deadlines had passed. It is for a part that is
+ * closing, and has waited as long as it may for ops with distant deadlines. */
+void tl_client_give_up(tallis_client *client);
 
 /* Queues a line for the log hook. Any thread may call it, and it does not block. */
 TL_PRINTF(3, 4) void tl_log(tallis_client *client, tallis_log_level level, const char *format, ...);

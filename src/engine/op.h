@@ -8,11 +8,14 @@
 #ifndef TL_ENGINE_OP_H
 #define TL_ENGINE_OP_H
 
+#include <stdatomic.h>
+
 #include "base/clock.h"
 #include "base/error.h"
 #include "engine/pack.h"
 #include "engine/request.h"
 #include "engine/script.h"
+#include "engine/task.h"
 #include "net/address.h"
 #include "net/reply.h"
 
@@ -30,7 +33,9 @@ typedef struct tl_group {
 #define TL_EACH(type, op, group)                                                                   \
     for (type *op = (type *)(group)->first; op; op = (type *)((tl_op *)op)->next)
 
-/* A kind with none of the first three flags is a read, which is simply sent again after a fault. */
+/* A kind with none of the first three flags is a read, which is simply sent again after a fault.
+ * TL_ONCE writes to one key are applied in the order in which they were queued, even across faults,
+ * and a read sees the writes that were queued before it. TL_AT_MOST_ONCE may be added to it. */
 enum tl_kind_flags {
     TL_ONCE = 1 << 0, /* a write whose script returns batch.once(); resent under a receipt */
     TL_AT_MOST_ONCE = 1 << 1,     /* a write that is never resent once it may have run */
@@ -96,10 +101,15 @@ struct tl_op {
 
     /* The engine's own. */
     void (*finish)(tl_op *op);
+    union {
+        tl_task delivery;     /* of one that was submitted */
+        atomic_uint progress; /* of one that a caller waits for */
+        tl_op *parent;        /* of a child */
+    };
     tl_op *children;
     uint32_t unfinished;
     uint32_t hash;
-    uint16_t slot;
+    uint32_t load;
     uint8_t epoch;
 };
 
@@ -147,7 +157,7 @@ tallis_status tl_submit(tl_op *op, tl_callback *callback, void *context, tallis_
 
 /* Queues an op of the library's own, from any thread and without blocking. `finish` gets it back on
  * the driver, never inside this call, and frees it or queues it again. The feature bounds how many
- * it has, and waits for them when it closes. tl_client_background() must have succeeded. */
+ * it has, and waits for them when it closes. */
 void tl_launch(tl_op *op, void (*finish)(tl_op *op));
 
 /* From `step`: runs `child` as part of `parent`, which owns it and whose deadline it takes. */

@@ -49,6 +49,9 @@ tl_slice tl_unpack_bytes(tl_unpack *in);
 size_t tl_unpack_array(tl_unpack *in);
 size_t tl_unpack_map(tl_unpack *in);
 
+/* Takes an error table, if that is what comes next, and gives its text. */
+bool tl_unpack_error(tl_unpack *in, tl_slice *text);
+
 /* Takes one value with all that it contains, and gives a cursor over just that. */
 tl_unpack tl_unpack_value(tl_unpack *in);
 

@@ -13,8 +13,8 @@ typedef struct tl_part_type {
     /* Writes what is buffered, for tallis_flush(). Only a shared part has one; may be NULL. */
     tallis_status (*flush)(tl_part *part, tallis_error *error);
 
-    /* Finishes its work and frees it, in tallis_close(). Newer parts close first, and ops, timers
-     * and tasks still work. */
+    /* Flushes, finishes its work and frees it, in tallis_close(). Newer parts close first, and ops,
+     * timers and tasks still work. */
     tallis_status (*close)(tl_part *part, tallis_error *error);
 } tl_part_type;
 

@@ -12,7 +12,7 @@ struct tl_task {
 };
 
 /* Runs the task on the callback thread, after those posted before it and before the client is
- * freed. Does not block. tl_client_background() must have succeeded. */
+ * freed. Does not block. */
 void tl_task_post(tallis_client *client, tl_task *task);
 
 bool tl_on_callback_thread(const tallis_client *client);

@@ -1,5 +1,5 @@
 /* Timers for the library's own work. They run on a thread that never runs users' code, so lease
- * renewals and flushes are punctual. tl_client_background() must have succeeded. */
+ * renewals and flushes are punctual. */
 #ifndef TL_ENGINE_TIMER_H
 #define TL_ENGINE_TIMER_H
 

@@ -17,21 +17,18 @@ local function number_in(receipt)
     return number
 end
 
-local function refusal(reply, command)
-    return { err = reply.err .. " (" .. command .. ")" }
-end
-
 -- Runs a batch exactly once, and after the batch that came before it.
 --
 -- The last key is the receipt of the batch's lane: the number and results of the latest batch to run
 -- there. If `after` is not 0, the key before it is the receipt that must have reached that number.
--- A receipt lasts until `expiry`, and from then on its batch refuses to run.
+-- Without a receipt to go by, a batch runs only before `last_chance`, which is well before the
+-- `expiry` of the receipt that any copy of it has left.
 function batch.once(run)
-    local number, after, expiry, needs_receipt = cmsgpack.unpack(ARGV[1])
+    local number, after, last_chance, expiry = cmsgpack.unpack(ARGV[1])
     local key = KEYS[#KEYS]
     local stored = redis.pcall("MGET", key, after > 0 and KEYS[#KEYS - 1] or key)
     if stored.err then
-        return refusal(stored, "MGET")
+        return { err = "TALLISUNRUN " .. stored.err .. " (MGET)" }
     end
 
     local receipt = stored[1]
@@ -41,7 +38,7 @@ function batch.once(run)
     elseif latest < number then
         if not receipt then
             local now = redis.call("TIME")
-            if needs_receipt or now[1] * 1000 + now[2] / 1000 >= tonumber(expiry) then
+            if now[1] * 1000 + now[2] / 1000 >= last_chance then
                 return { err = "TALLISLATE the receipt may be gone" }
             end
         end
@@ -54,7 +51,7 @@ function batch.once(run)
     -- A resend writes too, because WAIT covers only the writes of its own connection.
     local written = redis.pcall("SET", key, receipt, "PXAT", expiry)
     if written.err then
-        return refusal(written, "SET")
+        return { err = written.err .. " (SET)" }
     end
     return receipt
 end

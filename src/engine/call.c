@@ -1,0 +1,52 @@
+/* The three ways to run an op. They differ only in who learns that it has finished. */
+#include <stddef.h>
+
+#include "engine/state.h"
+
+tallis_status tl_call(tl_op *op, tallis_error *error)
+{
+    tl_driver_run(&op->client->driver, op);
+    return tl_op_result(op, error);
+}
+
+static void deliver(tl_task *task)
+{
+    tl_op *op = (tl_op *)(void *)((char *)task - offsetof(tl_op, delivery));
+    tallis_client *client = op->client;
+    tallis_error error;
+    bool failed = tl_op_result(op, &error) != TALLIS_OK;
+    if (op->callback)
+        op->kind->notify(op, failed ? &error : NULL);
+    else if (failed)
+        tl_client_report(client, &error);
+    tl_load_release(&client->load, op);
+    tl_op_free(op);
+}
+
+static void queue_delivery(tl_op *op)
+{
+    op->delivery.run = deliver;
+    tl_tasks_append(&op->client->engine.deliveries, (tl_tasks){&op->delivery, &op->delivery});
+}
+
+tallis_status tl_submit(tl_op *op, tl_callback *callback, void *context, tallis_error *error)
+{
+    tallis_client *client = op->client;
+    tallis_status status = client->closing
+                               ? tl_fail(error, TALLIS_CANCELLED, "the client is closing")
+                               : tl_load_admit(&client->load, op, error);
+    if (status != TALLIS_OK) {
+        tl_op_free(op);
+        return status;
+    }
+    op->callback = callback;
+    op->context = context;
+    tl_launch(op, queue_delivery);
+    return TALLIS_OK;
+}
+
+void tl_launch(tl_op *op, void (*finish)(tl_op *op))
+{
+    op->finish = finish;
+    tl_driver_push(&op->client->driver, op);
+}

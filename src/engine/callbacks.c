@@ -1,0 +1,78 @@
+#include "engine/callbacks.h"
+
+#include "engine/state.h"
+
+static _Thread_local const tl_callbacks *serving;
+
+static void *run(void *argument)
+{
+    tl_callbacks *callbacks = argument;
+    const tl_callbacks *outer = serving;
+    serving = callbacks;
+    for (;;) {
+        pthread_mutex_lock(&callbacks->mutex);
+        while (!callbacks->waiting.first && !callbacks->stopping)
+            pthread_cond_wait(&callbacks->posted, &callbacks->mutex);
+        tl_task *task = callbacks->waiting.first;
+        callbacks->waiting = (tl_tasks){0};
+        pthread_mutex_unlock(&callbacks->mutex);
+        if (!task)
+            break;
+        while (task) {
+            tl_task *next = task->next;
+            task->run(task);
+            task = next;
+        }
+    }
+    serving = outer;
+    return NULL;
+}
+
+void tl_callbacks_init(tl_callbacks *callbacks)
+{
+    *callbacks =
+        (tl_callbacks){.mutex = PTHREAD_MUTEX_INITIALIZER, .posted = PTHREAD_COND_INITIALIZER};
+}
+
+tallis_status tl_callbacks_start(tl_callbacks *callbacks, tallis_error *error)
+{
+    tallis_status status =
+        tl_thread_start(&callbacks->thread, "tallis-callback", run, callbacks, error);
+    callbacks->started = status == TALLIS_OK;
+    return status;
+}
+
+void tl_callbacks_post(tl_callbacks *callbacks, tl_tasks tasks)
+{
+    pthread_mutex_lock(&callbacks->mutex);
+    tl_tasks_append(&callbacks->waiting, tasks);
+    pthread_mutex_unlock(&callbacks->mutex);
+    pthread_cond_signal(&callbacks->posted);
+}
+
+void tl_callbacks_stop(tl_callbacks *callbacks)
+{
+    pthread_mutex_lock(&callbacks->mutex);
+    callbacks->stopping = true;
+    pthread_cond_signal(&callbacks->posted);
+    pthread_mutex_unlock(&callbacks->mutex);
+    if (callbacks->started)
+        pthread_join(callbacks->thread, NULL);
+}
+
+void tl_callbacks_destroy(tl_callbacks *callbacks)
+{
+    run(callbacks);
+    pthread_mutex_destroy(&callbacks->mutex);
+    pthread_cond_destroy(&callbacks->posted);
+}
+
+void tl_task_post(tallis_client *client, tl_task *task)
+{
+    tl_callbacks_post(&client->callbacks, (tl_tasks){task, task});
+}
+
+bool tl_on_callback_thread(const tallis_client *client)
+{
+    return serving == &client->callbacks;
+}

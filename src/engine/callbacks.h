@@ -1,0 +1,44 @@
+/* The callback thread, the only one of the client's that runs users' code. */
+#ifndef TL_ENGINE_CALLBACKS_H
+#define TL_ENGINE_CALLBACKS_H
+
+#include "base/thread.h"
+#include "engine/task.h"
+
+typedef struct tl_tasks {
+    tl_task *first;
+    tl_task *last;
+} tl_tasks;
+
+typedef struct tl_callbacks {
+    pthread_t thread;
+    bool started;
+    pthread_mutex_t mutex;
+    pthread_cond_t posted;
+    tl_tasks waiting;
+    bool stopping;
+} tl_callbacks;
+
+static inline void tl_tasks_append(tl_tasks *tasks, tl_tasks more)
+{
+    more.last->next = NULL;
+    if (tasks->first)
+        tasks->last->next = more.first;
+    else
+        tasks->first = more.first;
+    tasks->last = more.last;
+}
+
+void tl_callbacks_init(tl_callbacks *callbacks);
+tallis_status tl_callbacks_start(tl_callbacks *callbacks, tallis_error *error);
+
+/* Queues one or more tasks. */
+void tl_callbacks_post(tl_callbacks *callbacks, tl_tasks tasks);
+
+/* Runs the tasks that are queued, and ends the thread. */
+void tl_callbacks_stop(tl_callbacks *callbacks);
+
+/* Runs on this thread any task that came after the stop. */
+void tl_callbacks_destroy(tl_callbacks *callbacks);
+
+#endif

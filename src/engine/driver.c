@@ -1,0 +1,219 @@
+#include "engine/driver.h"
+
+#include <sched.h>
+
+enum seat {
+    NOBODY,
+    CALLER,
+    IO_THREAD
+};
+
+enum progress {
+    PENDING,
+    PARKED,
+    FINISHED
+};
+
+/* Waking a thread costs more than a round trip to a near server, so threads first wait for one by
+ * yielding. A yield that takes long means that others need the processor, and stops that. */
+#define NEAR_ROUND_TRIP (150 * TL_US)
+#define SPIN_TIME (200 * TL_US)
+#define SLOW_YIELD (1500 * TL_US)
+#define SPIN_PAUSE (100 * TL_MS)
+
+/* How long the driver may ignore new ops while it has no room to send them. */
+#define DEAF_TIME TL_MS
+
+/* One stretch of waiting by yielding. A zeroed one has not begun. */
+typedef struct spin {
+    tl_time until;
+    tl_time last;
+} spin;
+
+/* Yields once. Returns false, without yielding, when it is time to sleep instead. */
+static bool spin_once(tl_driver *driver, spin *state)
+{
+    if (state->until == 0) {
+        state->last = tl_now();
+        bool worthwhile =
+            driver->engine->round_trip < NEAR_ROUND_TRIP && state->last >= driver->spins_from;
+        state->until = state->last + (worthwhile ? SPIN_TIME : 0);
+    }
+    if (state->last >= state->until)
+        return false;
+    sched_yield();
+    tl_time now = tl_now();
+    if (now - state->last > SLOW_YIELD)
+        driver->spins_from = now + SPIN_PAUSE;
+    state->last = now;
+    return true;
+}
+
+/* Gives the inbox's ops, oldest first. */
+static tl_op *take_inbox(tl_driver *driver)
+{
+    tl_op *oldest = NULL;
+    tl_op *op = driver->inbox ? atomic_exchange(&driver->inbox, NULL) : NULL;
+    while (op) {
+        tl_op *older = op->next;
+        op->next = oldest;
+        oldest = op;
+        op = older;
+    }
+    return oldest;
+}
+
+/* Returns when the engine has something new: a reply, an op that it can send, or a time. */
+static void await_news(tl_driver *driver)
+{
+    tl_engine *engine = driver->engine;
+    bool has_room = tl_engine_has_room(engine);
+    for (spin state = {0}; spin_once(driver, &state);) {
+        if (tl_engine_receive(engine, 0) || (has_room && driver->inbox))
+            return;
+    }
+    if (!has_room && tl_engine_receive(engine, tl_now() + DEAF_TIME))
+        return;
+    driver->listening = true;
+    tl_engine_receive(engine, driver->inbox ? 0 : TL_NEVER);
+    driver->listening = false;
+}
+
+static void summon_io_thread(tl_driver *driver)
+{
+    unsigned seat = driver->seat;
+    if (seat == NOBODY && atomic_compare_exchange_strong(&driver->seat, &seat, IO_THREAD))
+        tl_futex_wake(&driver->seat);
+    else if (driver->listening && atomic_exchange(&driver->listening, false))
+        tl_bell_ring(driver->engine->bell);
+}
+
+/* An op that is pushed as the seat empties is seen either here or by the thread that pushed it. */
+static void leave_seat(tl_driver *driver)
+{
+    bool busy = !tl_engine_is_idle(driver->engine);
+    driver->seat = NOBODY;
+    if (busy || driver->inbox)
+        summon_io_thread(driver);
+}
+
+/* Callers that were just answered are about to call again, and are best served by staying. */
+static bool linger(tl_driver *driver)
+{
+    for (spin state = {0}; !driver->inbox && spin_once(driver, &state);)
+        continue;
+    return driver->inbox != NULL;
+}
+
+static void drive_until_idle(tl_driver *driver)
+{
+    tl_engine *engine = driver->engine;
+    uint64_t before = engine->totals.operations;
+    for (;;) {
+        tl_engine_send(engine, take_inbox(driver));
+        if (!tl_engine_is_idle(engine)) {
+            await_news(driver);
+            continue;
+        }
+        uint64_t served = engine->totals.operations - before;
+        before += served;
+        if (served <= 1 || !linger(driver))
+            return;
+    }
+}
+
+static void *run_io_thread(void *argument)
+{
+    tl_driver *driver = argument;
+    for (;;) {
+        unsigned seat = driver->seat;
+        if (seat != IO_THREAD) {
+            tl_futex_wait(&driver->seat, seat, TL_NEVER);
+            continue;
+        }
+        drive_until_idle(driver);
+        if (driver->stopping && !driver->inbox)
+            return NULL;
+        leave_seat(driver);
+        if (driver->stopping)
+            summon_io_thread(driver);
+    }
+}
+
+static void put_in_inbox(tl_driver *driver, tl_op *op)
+{
+    op->next = atomic_load_explicit(&driver->inbox, memory_order_relaxed);
+    while (!atomic_compare_exchange_weak(&driver->inbox, &op->next, op))
+        continue;
+}
+
+void tl_driver_push(tl_driver *driver, tl_op *op)
+{
+    put_in_inbox(driver, op);
+    summon_io_thread(driver);
+}
+
+/* The caller may free the op before it is woken. A futex is only an address, so that is harmless.
+ */
+static void wake_caller(tl_op *op)
+{
+    atomic_uint *progress = &op->progress;
+    if (atomic_exchange(progress, FINISHED) == PARKED)
+        tl_futex_wake(progress);
+}
+
+static void drive_for(tl_driver *driver, const tl_op *op)
+{
+    while (op->progress != FINISHED) {
+        tl_engine_send(driver->engine, take_inbox(driver));
+        if (op->progress != FINISHED)
+            await_news(driver);
+    }
+    leave_seat(driver);
+}
+
+static void wait_for(tl_driver *driver, tl_op *op)
+{
+    for (spin state = {0}; op->progress == PENDING && spin_once(driver, &state);)
+        continue;
+    unsigned progress = PENDING;
+    if (op->progress == PENDING &&
+        atomic_compare_exchange_strong(&op->progress, &progress, PARKED)) {
+        while (op->progress == PARKED)
+            tl_futex_wait(&op->progress, PARKED, TL_NEVER);
+    }
+}
+
+void tl_driver_run(tl_driver *driver, tl_op *op)
+{
+    op->finish = wake_caller;
+    atomic_init(&op->progress, PENDING);
+    put_in_inbox(driver, op);
+
+    unsigned seat = driver->seat;
+    if (seat == NOBODY && atomic_compare_exchange_strong(&driver->seat, &seat, CALLER)) {
+        drive_for(driver, op);
+    } else {
+        summon_io_thread(driver);
+        wait_for(driver, op);
+    }
+}
+
+tallis_status tl_driver_start(tl_driver *driver, tl_engine *engine, tallis_error *error)
+{
+    driver->engine = engine;
+    tallis_status status =
+        tl_thread_start(&driver->thread, "tallis-io", run_io_thread, driver, error);
+    if (status != TALLIS_OK)
+        driver->engine = NULL;
+    return status;
+}
+
+void tl_driver_stop(tl_driver *driver)
+{
+    if (!driver->engine)
+        return;
+    driver->stopping = true;
+    summon_io_thread(driver);
+    pthread_join(driver->thread, NULL);
+}

@@ -1,0 +1,124 @@
+#include "engine/parts.h"
+
+#include <assert.h>
+#include <utlist.h>
+
+#include "engine/state.h"
+
+static tl_part *find_shared(tl_parts *parts, const tl_part_type *type)
+{
+    for (size_t i = 0; i < TL_SHARED_PARTS_MAX && parts->shared[i].type; i++) {
+        if (parts->shared[i].type == type)
+            return parts->shared[i].part;
+    }
+    return NULL;
+}
+
+static tallis_status create_shared(tallis_client *client, const tl_part_type *type, tl_part **part,
+                                   tallis_error *error)
+{
+    tl_parts *parts = &client->parts;
+    if (parts->closing)
+        return tl_fail(error, TALLIS_CANCELLED, "the client is closing");
+    tallis_status status = type->create(client, part, error);
+    if (status != TALLIS_OK) {
+        *part = NULL;
+        return status;
+    }
+    tl_part_attach(client, *part, type);
+    size_t index = parts->shared_count++;
+    assert(index < TL_SHARED_PARTS_MAX);
+    parts->shared[index].part = *part;
+    parts->shared[index].type = type;
+    return TALLIS_OK;
+}
+
+void *tl_part_shared(tallis_client *client, const tl_part_type *type, tallis_status *status,
+                     tallis_error *error)
+{
+    *status = tl_client_check(client, error);
+    if (*status != TALLIS_OK)
+        return NULL;
+    tl_parts *parts = &client->parts;
+    tl_part *part = find_shared(parts, type);
+    if (part)
+        return part;
+
+    pthread_mutex_lock(&parts->mutex);
+    part = find_shared(parts, type);
+    if (!part)
+        *status = create_shared(client, type, &part, error);
+    pthread_mutex_unlock(&parts->mutex);
+    return part;
+}
+
+void tl_part_attach(tallis_client *client, tl_part *part, const tl_part_type *type)
+{
+    part->type = type;
+    pthread_mutex_lock(&client->parts.mutex);
+    DL_PREPEND(client->parts.newest, part);
+    pthread_mutex_unlock(&client->parts.mutex);
+}
+
+static void detach(tl_parts *parts, tl_part *part)
+{
+    if (part->prev)
+        DL_DELETE(parts->newest, part);
+    part->prev = NULL;
+}
+
+void tl_part_detach(tallis_client *client, tl_part *part)
+{
+    pthread_mutex_lock(&client->parts.mutex);
+    detach(&client->parts, part);
+    pthread_mutex_unlock(&client->parts.mutex);
+}
+
+tallis_status tl_parts_flush(tl_parts *parts, tallis_error *error)
+{
+    tallis_status first = TALLIS_OK;
+    for (size_t i = 0; i < TL_SHARED_PARTS_MAX && parts->shared[i].type; i++) {
+        tl_part *part = parts->shared[i].part;
+        if (part && part->type->flush) {
+            tallis_status status = part->type->flush(part, first == TALLIS_OK ? error : NULL);
+            first = first == TALLIS_OK ? status : first;
+        }
+    }
+    return first;
+}
+
+/* Takes the newest part out of the register. */
+static tl_part *take_newest(tl_parts *parts)
+{
+    pthread_mutex_lock(&parts->mutex);
+    parts->closing = true;
+    tl_part *part = parts->newest;
+    if (part)
+        detach(parts, part);
+    for (size_t i = 0; i < parts->shared_count; i++) {
+        if (parts->shared[i].part == part)
+            parts->shared[i].part = NULL;
+    }
+    pthread_mutex_unlock(&parts->mutex);
+    return part;
+}
+
+tallis_status tl_parts_close(tl_parts *parts, tallis_error *error)
+{
+    tallis_status first = TALLIS_OK;
+    for (tl_part *part = take_newest(parts); part; part = take_newest(parts)) {
+        tallis_status status = part->type->close(part, first == TALLIS_OK ? error : NULL);
+        first = first == TALLIS_OK ? status : first;
+    }
+    return first;
+}
+
+void tl_parts_init(tl_parts *parts)
+{
+    *parts = (tl_parts){.mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
+}
+
+void tl_parts_destroy(tl_parts *parts)
+{
+    pthread_mutex_destroy(&parts->mutex);
+}

@@ -1,0 +1,41 @@
+/* The client's parts. Only the engine's own files include this. */
+#ifndef TL_ENGINE_STATE_H
+#define TL_ENGINE_STATE_H
+
+#include "engine/callbacks.h"
+#include "engine/client.h"
+#include "engine/driver.h"
+#include "engine/engine.h"
+#include "engine/load.h"
+#include "engine/parts.h"
+#include "engine/timers.h"
+#include "route/watch.h"
+
+struct tallis_client {
+    tl_settings settings;
+    char id[24];
+    unsigned forks; /* the process's count when the client was opened */
+    atomic_bool closing;
+
+    tallis_log_fn *log;
+    void *log_context;
+    atomic_uint log_backlog;
+
+    pthread_mutex_t report_mutex;
+    tallis_error unreported; /* the gravest failure since the last flush that no caller saw */
+    size_t unreported_count;
+
+    tl_router router;
+    tl_watch watch;
+    tl_parts parts;
+    tl_timers timers;
+    tl_callbacks callbacks;
+    tl_load load;
+    tl_driver driver;
+    tl_engine engine;
+};
+
+/* Gives, and forgets, what tl_client_report() has kept. */
+tallis_status tl_client_take_report(tallis_client *client, tallis_error *error);
+
+#endif
