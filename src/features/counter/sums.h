@@ -1,0 +1,41 @@
+/* Sums by name, in a table for each processor so that threads which add do not contend. */
+#ifndef TL_COUNTER_SUMS_H
+#define TL_COUNTER_SUMS_H
+
+#include <uthash.h>
+
+#include "base/bytes.h"
+#include "base/thread.h"
+
+typedef struct tl_sum tl_sum;
+struct tl_sum {
+    UT_hash_handle hh;
+    tl_sum *next; /* these two serve whoever has taken it */
+    void *owner;
+    int64_t amount;
+    size_t size;
+    char name[];
+};
+
+typedef struct tl_sums {
+    struct tl_sums_shard {
+        alignas(TL_CACHE_LINE) pthread_mutex_t mutex;
+        tl_sum *table;
+    } shards[16];
+} tl_sums;
+
+void tl_sums_init(tl_sums *sums);
+void tl_sums_destroy(tl_sums *sums); /* which must be empty */
+
+tl_sum *tl_sum_new(tl_slice name, int64_t amount); /* free() it */
+
+/* Adds to a sum that is already there. Returns false if there is none that can hold the result. */
+bool tl_sums_add(tl_sums *sums, tl_slice name, int64_t amount);
+
+/* Takes over a sum. Returns false, and does not, if there is no memory. */
+bool tl_sums_insert(tl_sums *sums, tl_sum *sum);
+
+/* Empties the tables, and gives their sums as a list. */
+tl_sum *tl_sums_take(tl_sums *sums);
+
+#endif

@@ -1,0 +1,121 @@
+#include "features/counter/write.h"
+
+#include <endian.h>
+#include <inttypes.h>
+
+#include "scripts.h"
+
+/* Only small adds combine, so that their sum cannot overflow and each packs into four bytes. */
+static bool is_small_add(const tl_counter_write *write)
+{
+    return write->form == TL_COUNTER_ADD && write->operand >= INT32_MIN &&
+           write->operand <= INT32_MAX;
+}
+
+static bool joins(const tl_group *group, const tl_op *op)
+{
+    const tl_counter_write *first = (const tl_counter_write *)group->first;
+    const tl_counter_write *write = (const tl_counter_write *)op;
+    return is_small_add(write) && is_small_add(first) && write->ttl_ms == first->ttl_ms;
+}
+
+static int64_t sum_of(const tl_group *group)
+{
+    int64_t sum = 0;
+    TL_EACH (const tl_counter_write, write, group)
+        sum += write->operand;
+    return sum;
+}
+
+static void pack_amounts(tl_buffer *args, const tl_group *group)
+{
+    tl_pack_bytes_header(args, group->count * sizeof(uint32_t));
+    TL_EACH (const tl_counter_write, write, group) {
+        uint32_t amount = htole32((uint32_t)write->operand);
+        tl_buffer_append(args, &amount, sizeof amount);
+    }
+}
+
+static void encode(const tl_group *group, tl_request *request)
+{
+    const tl_counter_write *first = (const tl_counter_write *)group->first;
+    tl_buffer *args = &request->args;
+    bool conditional = first->form != TL_COUNTER_ADD;
+    bool combined = group->count > 1;
+    tl_request_key(request, first->op.key);
+    if (!conditional && !combined && first->ttl_ms == 0) {
+        tl_pack_decimal(args, first->operand);
+        return;
+    }
+
+    tl_pack_array(args, conditional ? 5 : 3 + (size_t)combined);
+    tl_pack_int(args, first->form);
+    if (first->ttl_ms > 0)
+        tl_pack_decimal(args, first->ttl_ms);
+    else
+        tl_pack_bool(args, false);
+    tl_pack_decimal(args, sum_of(group));
+    if (conditional) {
+        tl_pack_decimal(args, first->lowest);
+        tl_pack_decimal(args, first->highest);
+    } else if (combined) {
+        pack_amounts(args, group);
+    }
+}
+
+static void decode_conditional(tl_counter_write *write, tl_unpack *result)
+{
+    tl_unpack_array(result);
+    bool applied = tl_unpack_bool(result);
+    write->result = tl_unpack_int(result);
+    if (applied || result->failed)
+        return;
+    tl_op_fail(&write->op, TALLIS_CONFLICT, "counter '%.*s' is %" PRId64 ", %s",
+               TL_SHOW_NAME(write->op.key), write->result,
+               write->form == TL_COUNTER_SET_IF ? "which is not the value expected"
+                                                : "and the add would take it out of bounds");
+}
+
+static void decode_each(const tl_group *group, tl_unpack *results)
+{
+    tl_unpack_array(results);
+    TL_EACH (tl_counter_write, write, group) {
+        tl_slice failure;
+        if (tl_unpack_error(results, &failure))
+            tl_op_fail_reply(&write->op, failure);
+        else
+            write->result = tl_unpack_int(results);
+    }
+}
+
+static void decode(const tl_group *group, tl_unpack *result)
+{
+    tl_counter_write *first = (tl_counter_write *)group->first;
+    if (first->form != TL_COUNTER_ADD) {
+        decode_conditional(first, result);
+    } else if (group->count > 1 && tl_unpack_peek(result) == TL_PACK_ARRAY) {
+        decode_each(group, result);
+    } else {
+        /* Each add gets the value that it would have got alone, in its turn. */
+        uint64_t value = (uint64_t)tl_unpack_int(result) - (uint64_t)sum_of(group);
+        TL_EACH (tl_counter_write, write, group) {
+            value += (uint64_t)write->operand;
+            write->result = (int64_t)value;
+        }
+    }
+}
+
+static void notify(tl_op *op, const tallis_error *error)
+{
+    ((tallis_int_fn *)op->callback)(op->context, error, ((tl_counter_write *)op)->result);
+}
+
+const tl_kind tl_counter_write_kind = {
+    .size = sizeof(tl_counter_write),
+    .flags = TL_ONCE | TL_REPLICATED | TL_KEEPS_PERSISTENT,
+    .joins = joins,
+    .script = &tl_script_counter_write,
+    .encode = encode,
+    .decode = decode,
+    .notify = notify,
+};

@@ -1,0 +1,27 @@
+/* Writes to a counter, as ops. */
+#ifndef TL_COUNTER_WRITE_H
+#define TL_COUNTER_WRITE_H
+
+#include "engine/op.h"
+
+/* The numbers are those of lua/counter_forms.lua. */
+typedef enum tl_counter_form {
+    TL_COUNTER_ADD = 1,
+    TL_COUNTER_ADD_IF = 2,
+    TL_COUNTER_SET_IF = 3
+} tl_counter_form;
+
+typedef struct tl_counter_write {
+    tl_op op;
+    tl_counter_form form;
+    int64_t operand;
+    int64_t ttl_ms;
+    int64_t lowest; /* the values from which a conditional write goes ahead */
+    int64_t highest;
+    int64_t result; /* the value after an add, or the one that a set or a refusal found */
+} tl_counter_write;
+
+/* Its callback is a tallis_int_fn. */
+extern const tl_kind tl_counter_write_kind;
+
+#endif
