@@ -96,6 +96,8 @@ static bool dispatch(cli_call *call, int count, char **words)
         return false;
     }
     bool incomplete = status == TALLIS_OK && !call->command->run;
+    if (incomplete)
+        status = cli_fail(&error, TALLIS_INVALID, "a command is missing");
     if (status == TALLIS_OK)
         status = cli_parse_check(call, &error);
     if (status == TALLIS_OK) {

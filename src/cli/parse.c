@@ -164,8 +164,6 @@ static tallis_status check_shape(const cli_call *call, tallis_error *error)
 
 tallis_status cli_parse_check(const cli_call *call, tallis_error *error)
 {
-    if (!call->command->run)
-        return cli_fail(error, TALLIS_INVALID, "a command is missing");
     tallis_status status = check_shape(call, error);
     for (size_t i = 0; status == TALLIS_OK && i < call->operand_count; i++) {
         const cli_option operand = {.type = cli_operand_type(call->command, i)};

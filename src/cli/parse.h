@@ -8,7 +8,7 @@
  * --json or --help still counts. Whatever the result, cli_parse_free() must follow. */
 tallis_status cli_parse(cli_call *call, int count, char **words, tallis_error *error);
 
-/* Checks that the call is a whole command with the operands that its synopsis asks for. */
+/* Checks that the call has the operands that its synopsis asks for. */
 tallis_status cli_parse_check(const cli_call *call, tallis_error *error);
 
 void cli_parse_free(cli_call *call);

@@ -1,0 +1,46 @@
+/* A check-up of the servers behind a client: what in their set-up endangers Tallis's promises. */
+#ifndef TALLIS_DOCTOR_H
+#define TALLIS_DOCTOR_H
+
+#include <tallis/common.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum tallis_doctor_verdict {
+    TALLIS_DOCTOR_OK,
+    TALLIS_DOCTOR_UNKNOWN, /* the server would not say */
+    TALLIS_DOCTOR_WARNING, /* a risk that a deployment may well choose to take */
+    TALLIS_DOCTOR_PROBLEM
+} tallis_doctor_verdict;
+
+typedef struct tallis_doctor_finding {
+    tallis_doctor_verdict verdict;
+    /* "topology", "connection", "version", "round_trip", "eviction", "persistence", "replicas" or
+     * "permissions". */
+    const char *check;
+    const char *server; /* a primary's address; NULL for the deployment as a whole */
+    const char *observed;
+    const char *danger; /* this and `fix` are NULL if the verdict is OK */
+    const char *fix;
+} tallis_doctor_finding;
+
+/* Runs on the thread that called tallis_doctor_run(). The finding is borrowed until it returns. */
+typedef void tallis_doctor_fn(void *context, const tallis_doctor_finding *finding);
+
+/* Examines the topology and then each primary, over connections of its own, and writes nothing. It
+ * blocks for at most the client's timeout for each. A server that cannot be reached is a finding
+ * rather than a failure, so a lazy client will do. `callback` may be NULL. *problems is the number
+ * of findings with TALLIS_DOCTOR_PROBLEM. */
+TALLIS_API tallis_status tallis_doctor_run(tallis_client *client, tallis_doctor_fn *callback,
+                                           void *context, size_t *problems, tallis_error *error);
+
+/* A static lower-case name, such as "warning". */
+TALLIS_API const char *tallis_doctor_verdict_name(tallis_doctor_verdict verdict);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

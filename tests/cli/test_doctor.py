@@ -1,0 +1,95 @@
+"""tallis doctor, on servers that are set up well and badly."""
+
+import pytest
+
+from support import Cluster, Single, wait_until
+
+
+def examine(tallis, url, status):
+    """Maps each check to its last finding."""
+    report = tallis("doctor", "--json", server=url, status=status).json
+    for finding in report["findings"]:
+        assert bool(finding["danger"] and finding["fix"]) == (finding["verdict"] != "ok")
+    assert report["problems"] == [each["verdict"] for each in report["findings"]].count("problem")
+    return {finding["check"]: finding for finding in report["findings"]}
+
+
+@pytest.mark.topologies
+def test_every_primary_is_examined(tallis, server):
+    findings = tallis("doctor", "--json", status=None).json["findings"]
+    assert server.kind in findings[0]["observed"].lower()
+    for node in server.primaries():
+        address = f"127.0.0.1:{node.port}"
+        assert [each["check"] for each in findings if each["server"] == address] == [
+            "round_trip", "version", "eviction", "persistence", "replicas", "permissions"]
+
+
+def test_the_local_server_is_healthy_and_is_left_empty(tallis, build):
+    assert "noeviction" in tallis("doctor").stdout
+    written = [path.read_bytes() for path in (build.state_home / "tallis").rglob("*.aof")]
+    assert not any(written)
+
+
+@pytest.mark.parametrize("policy, limit, verdict", [
+    ("allkeys-lru", "100mb", "problem"), ("volatile-ttl", "100mb", "problem"),
+    ("allkeys-lru", "0", "warning"), ("noeviction", "1", "problem"), ("noeviction", "100mb", "ok"),
+])
+def test_eviction(tallis, start, policy, limit, verdict):
+    servers = start(Single, aof=True, config={"maxmemory-policy": policy, "maxmemory": limit})
+    finding = examine(tallis, servers, int(verdict == "problem"))["eviction"]
+    assert finding["verdict"] == verdict and policy in finding["observed"]
+
+
+def test_no_persistence_is_a_problem_with_a_danger_and_a_fix(tallis, server):
+    text = tallis("doctor", status=1).stdout
+    assert "problem  persistence" in text
+    assert "sequences may repeat" in text and "appendonly yes" in text
+
+
+def test_replicas(tallis, start):
+    servers = start(Single, aof=True, replicas=1)
+    assert examine(tallis, servers, 0)["replicas"]["verdict"] == "ok"
+    assert examine(tallis, servers.url(durability="primary", timeout="30s"), 0)["replicas"][
+        "verdict"] == "warning"
+    servers.replica().kill()
+    wait_until(lambda: servers.primary().redis.info()["connected_slaves"] == 0)
+    assert "unreplicated" in examine(tallis, servers, 1)["replicas"]["observed"]
+
+
+def as_user(start, rules):
+    servers = start(Single, aof=True)
+    servers.add_user("app", "sesame", rules)
+    return servers.url(user="app", password="sesame", timeout="30s")
+
+
+def test_it_says_when_it_cannot_tell(tallis, start):
+    findings = examine(tallis, as_user(start, "~* &* +@all -@dangerous -wait"), 0)
+    assert findings["version"]["verdict"] == "ok"
+    for check in ("eviction", "persistence", "replicas"):
+        assert findings[check]["verdict"] == "unknown"
+        assert "cannot tell" in findings[check]["observed"]
+
+
+@pytest.mark.server_version(7, 0)
+@pytest.mark.parametrize("rules, named", [
+    ("~* &* +@all -incrby", "+incrby"), ("~* &* +@all -pfadd", "uv needs +pfadd"),
+    ("~* &* +@all -@scripting", "EVAL"), ("~app:* &* +@all", "~tallis:*"),
+])
+def test_a_missing_permission_is_named(tallis, start, rules, named):
+    assert named in tallis("doctor", server=as_user(start, rules), status=1).stdout
+
+
+def test_a_refused_login_is_a_problem_that_shows_no_password(tallis, start):
+    url = start(Single, password="right").url(password="sesame", timeout="30s")
+    findings = examine(tallis, url, 1)
+    assert "password" in findings["connection"]["fix"] and "sesame" not in str(findings)
+
+
+def test_one_dead_primary_does_not_hide_the_others(tallis, start):
+    servers = start(Cluster, replicas=0)
+    dead = servers.nodes[1]
+    dead.kill()
+    findings = tallis("doctor", "--json", server=servers, status=1).json["findings"]
+    assert [each["server"] for each in findings if each["check"] == "connection"] == [
+        f"127.0.0.1:{dead.port}"]
+    assert sum(each["check"] == "version" for each in findings) == len(servers.nodes) - 1
