@@ -35,7 +35,7 @@ static tl_op *reverse(tl_op *siblings)
 
 /* Children are routed at once, so that they keep their parent's place among the ops on a key. The
  * recursion is as deep as the library nests its compounds. */
-void tl_compound_step(tl_engine *engine, tl_op *op) /* NOLINT(misc-no-recursion) */
+void tl_compound_step(tl_engine *engine, tl_op *op)
 {
     tl_op *finished = op->children;
     op->children = NULL;

@@ -30,8 +30,10 @@ typedef struct tl_group {
 } tl_group;
 
 /* Visits a group's ops as the feature's own type. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declaration cannot have them */
 #define TL_EACH(type, op, group)                                                                   \
     for (type *op = (type *)(group)->first; op; op = (type *)((tl_op *)op)->next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* A kind with none of the first three flags is a read, which is simply sent again after a fault.
  * TL_ONCE writes to one key are applied in the order in which they were queued, even across faults,

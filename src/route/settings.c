@@ -12,11 +12,11 @@
 #define LEAST_PATIENCE (100 * TL_MS)
 #define MOST_PATIENCE (3 * TL_SECOND)
 
-/* Fills an empty field from the option, or else from the environment. */
+/* Fills a field from the option, or else from the environment. */
 static bool fill(char **field, const char *option, const char *variable)
 {
     const char *value = option ? option : secure_getenv(variable);
-    if (*field || !value || !*value)
+    if (!value || !*value)
         return true;
     *field = strdup(value);
     return *field != NULL;
@@ -69,9 +69,9 @@ tallis_status tl_settings_read(tl_settings *settings, const char *url,
     if (options->timeout_ms > 0)
         settings->timeout = options->timeout_ms * TL_MS;
 
-    status = tl_url_read(settings, url, error);
+    status = fill_credentials(settings, options, error);
     if (status == TALLIS_OK)
-        status = fill_credentials(settings, options, error);
+        status = tl_url_read(settings, url, error);
     if (status != TALLIS_OK)
         return status;
 

@@ -31,11 +31,15 @@ static const scheme schemes[] = {
 
 static tallis_status read_login(tl_credentials *login, tl_slice text, tallis_error *error)
 {
-    /* As in redis-cli, one word alone is a password. */
-    tl_slice user = tl_slice_has(text, ":") ? tl_slice_cut(&text, ':') : tl_text("");
-    tallis_status status = tl_percent_decode(&login->user, user, "user", error);
-    return status == TALLIS_OK ? tl_percent_decode(&login->password, text, "password", error)
-                               : status;
+    /* One word alone is a password, as in redis-cli, unless the password comes from elsewhere. */
+    bool has_user = login->password || tl_slice_has(text, ":");
+    tl_slice user = has_user ? tl_slice_cut(&text, ':') : tl_text("");
+    tallis_status status = TALLIS_OK;
+    if (user.size > 0)
+        status = tl_percent_decode(&login->user, user, "user", error);
+    if (status == TALLIS_OK && text.size > 0)
+        status = tl_percent_decode(&login->password, text, "password", error);
+    return status;
 }
 
 static tallis_status read_host(tl_address *address, tl_slice text, int64_t port,

@@ -4,7 +4,7 @@
 
 #include "route/settings.h"
 
-/* Sets the fields that the URL gives. No message quotes anything that may be a password. */
+/* Overrides the fields that the URL gives. No message quotes anything that may be a password. */
 tallis_status tl_url_read(tl_settings *settings, const char *url, tallis_error *error);
 
 #endif

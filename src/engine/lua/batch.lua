@@ -19,7 +19,7 @@ end
 
 -- Runs a batch exactly once, and after the batch that came before it.
 --
--- The last key is the receipt of the batch's lane: the number and results of the latest batch to run
+-- The last key is the receipt of the batch's lane: the number and results of the latest batch
 -- there. If `after` is not 0, the key before it is the receipt that must have reached that number.
 -- Without a receipt to go by, a batch runs only before `last_chance`, which is well before the
 -- `expiry` of the receipt that any copy of it has left.

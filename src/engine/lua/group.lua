@@ -11,8 +11,8 @@ function group.call(command, ...)
     return reply
 end
 
--- Makes a `run` that calls handler(argument, k) for each group, whose keys start at KEYS[k]. `width`
--- is the number of keys in a group, or a function from the group's argument to that number.
+-- Makes a `run` that calls handler(argument, k) for each group, whose keys start at KEYS[k].
+-- `width` is the number of keys in a group, or a function from the group's argument to that number.
 function group.each(width, handler)
     return function(arguments)
         local results, k = {}, 1
