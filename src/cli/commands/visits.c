@@ -1,0 +1,138 @@
+#include "visits/visits.h"
+
+#include <string.h>
+
+static const cli_option zone_option = {
+    .name = "tz",
+    .type = CLI_TEXT,
+    .value = "ZONE",
+    .help = "the time zone of a new site, such as Europe/Paris; the default is UTC"};
+static const cli_option retention_option = {
+    .name = "retention",
+    .type = CLI_PERIOD,
+    .value = "DURATION",
+    .help = "how long a new site keeps each day after it ends; the default is for ever"};
+static const cli_option at_option = {
+    .name = "at", .type = CLI_TEXT, .value = "TIME", .help = "when it happened, if not now"};
+static const cli_option by_option = {.name = "by",
+                                     .type = CLI_CHOICE,
+                                     .value = "hour|day|month",
+                                     .help = "the period of a row; the default is day"};
+static const cli_option from_option = {
+    .name = "from", .type = CLI_TEXT, .value = "DATE", .help = "the first day to include"};
+static const cli_option to_option = {
+    .name = "to", .type = CLI_TEXT, .value = "DATE", .help = "the last day to include"};
+static const cli_option csv_option = {.name = "csv", .help = "print the rows as CSV"};
+
+static tallis_visits_options read_options(const cli_call *call)
+{
+    return (tallis_visits_options){.size = sizeof(tallis_visits_options),
+                                   .zone = cli_text(call, &zone_option),
+                                   .retention_ms = cli_number(call, &retention_option, 0),
+                                   .time = cli_text(call, &at_option)};
+}
+
+static tallis_status print_done(cli_call *call, tallis_status status)
+{
+    if (status == TALLIS_OK && call->json)
+        cli_print_json(call, json_pack("{so}", "site", cli_json_text(call->operands[0])));
+    return status;
+}
+
+static tallis_status run_add(cli_call *call, tallis_error *error)
+{
+    tallis_visits_options options = read_options(call);
+    const char *visitor = call->operands[1];
+    return print_done(call, tallis_visits_add(call->client, call->operands[0], visitor,
+                                              strlen(visitor), &options, error));
+}
+
+static tallis_status run_import(cli_call *call, tallis_error *error)
+{
+    tallis_visits_options options = read_options(call);
+    return cli_visits_import(call, &options, error);
+}
+
+static tallis_status run_report(cli_call *call, tallis_error *error)
+{
+    static const tallis_visits_period periods[] = {TALLIS_VISITS_HOUR, TALLIS_VISITS_DAY,
+                                                   TALLIS_VISITS_MONTH};
+    const char *by = cli_text(call, &by_option);
+    tallis_visits_query query = {.size = sizeof query,
+                                 .by = periods[cli_number(call, &by_option, 1)],
+                                 .from = cli_text(call, &from_option),
+                                 .to = cli_text(call, &to_option)};
+    tallis_visits_report *report = NULL;
+    tallis_status status = cli_exclusive(call, &csv_option, &cli_option_json, error);
+    if (status == TALLIS_OK)
+        status = tallis_visits_get(call->client, call->operands[0], &query, &report, error);
+    if (status != TALLIS_OK)
+        return status;
+
+    if (call->json)
+        cli_visits_print_json(call, report);
+    else if (cli_given(call, &csv_option))
+        cli_visits_print_csv(call, report);
+    else
+        cli_visits_print_table(call, report, by ? by : "day");
+    if (!report->zone)
+        cli_say("site '%s' has no visits yet", call->operands[0]);
+    tallis_visits_report_free(report);
+    return TALLIS_OK;
+}
+
+static tallis_status run_delete(cli_call *call, tallis_error *error)
+{
+    return print_done(call, tallis_visits_delete(call->client, call->operands[0], error));
+}
+
+static const cli_command subcommands[] = {
+    {.name = "add",
+     .summary = "count one view and its visitor",
+     .details = "TIME is like 2015-05-17T10:05:03Z, or seconds since 1970 as in @1431857103. With "
+                "no offset or Z, it is the site's time.",
+     .examples = {{"count a visit now", "tallis visits add shop alice"},
+                  {"count an earlier one", "tallis visits add shop bob --at '2015-05-17 10:05'"}},
+     .operands = "SITE VISITOR",
+     .options = {&at_option, &zone_option, &retention_option},
+     .run = run_add},
+    {.name = "import",
+     .summary = "count the lines of access logs, and print how many were new",
+     .details = "A log is in Common or Combined Log Format and may be gzipped; - is standard "
+                "input. Each line is a view, and its client address is the visitor.\n"
+                "Logs are known by their content, so one that is imported again, even grown or "
+                "renamed, adds only the lines not yet counted. Give each log whole and by itself, "
+                "not joined to others.",
+     .examples = {{"import logs, and later whatever is new in them",
+                   "tallis visits import blog /var/log/nginx/access.log* --tz Europe/Paris"},
+                  {"follow a log", "tail -n +1 -f access.log | tallis visits import blog -"}},
+     .operands = "SITE FILE...",
+     .options = {&zone_option, &retention_option},
+     .flags = CLI_OFFLINE,
+     .run = run_import},
+    {.name = "report",
+     .summary = "show views and visitors for each period that has any",
+     .details = "A DATE is like 2015-05-17, or all of 2015-05 or 2015, in the site's time zone. "
+                "The total counts a visitor once, however many periods they came in.",
+     .examples = {{"show every day", "tallis visits report shop"},
+                  {"show the hours of one day",
+                   "tallis visits report shop --by hour --from 2015-05-17 --to 2015-05-17"}},
+     .operands = "SITE",
+     .options = {&by_option, &from_option, &to_option, &csv_option},
+     .flags = CLI_READ_ONLY,
+     .run = run_report},
+    {.name = "delete",
+     .summary = "remove a site's counts, settings and record of imported logs",
+     .examples = {{"start again, as for another time zone", "tallis visits delete shop"}},
+     .operands = "SITE",
+     .run = run_delete},
+    {0},
+};
+
+const cli_command cli_command_visits = {
+    .name = "visits",
+    .summary = "count a site's views and visitors by hour, day and month",
+    .details = "Views are exact, and visitors are estimates with a standard error of 0.81%. A "
+               "site's first write fixes its time zone and its retention.",
+    .subcommands = subcommands,
+};

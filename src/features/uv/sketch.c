@@ -1,0 +1,106 @@
+#include "features/uv/sketch.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+
+void tl_sketch_merge(tl_sketch *into, const tl_sketch *from)
+{
+    bool listed = tl_sketch_is_listed(from);
+    for (size_t i = 0; i < (listed ? from->used : TL_REGISTERS); i++) {
+        uint16_t index = listed ? from->listed[i] : (uint16_t)i;
+        tl_sketch_add(into, (tl_cell){index, from->ranks[index]});
+    }
+}
+
+void tl_sketch_clear(tl_sketch *sketch)
+{
+    if (tl_sketch_is_listed(sketch)) {
+        for (size_t i = 0; i < sketch->used; i++)
+            sketch->ranks[sketch->listed[i]] = 0;
+    } else {
+        memset(sketch->ranks, 0, sizeof sketch->ranks);
+    }
+    sketch->used = 0;
+}
+
+/* The estimator is that of Otmar Ertl, "New cardinality estimation algorithms for HyperLogLog
+ * sketches" (2017). Its series sigma corrects for the share of registers that are empty, and tau
+ * for the share that are not full. Each is summed until a term changes nothing. */
+static double sigma(double share)
+{
+    double sum = share;
+    double before = -1;
+    double weight = 1;
+    while (sum != before) {
+        before = sum;
+        share *= share;
+        sum += share * weight;
+        weight *= 2;
+    }
+    return sum;
+}
+
+static double tau(double share)
+{
+    double sum = 1 - share;
+    double before = -1;
+    double weight = 1;
+    while (share > 0 && sum != before) {
+        before = sum;
+        share = sqrt(share);
+        weight /= 2;
+        sum -= (1 - share) * (1 - share) * weight;
+    }
+    return share > 0 ? sum / 3 : 0;
+}
+
+int64_t tl_sketch_count(const tl_sketch *sketch)
+{
+    if (sketch->used == 0)
+        return 0;
+    unsigned with_rank[TL_RANK_MAX + 1] = {0};
+    if (tl_sketch_is_listed(sketch)) {
+        with_rank[0] = (unsigned)(TL_REGISTERS - sketch->used);
+        for (size_t i = 0; i < sketch->used; i++)
+            with_rank[sketch->ranks[sketch->listed[i]]]++;
+    } else {
+        for (size_t i = 0; i < TL_REGISTERS; i++)
+            with_rank[sketch->ranks[i]]++;
+    }
+
+    const double registers = TL_REGISTERS;
+    double sum = registers * tau((registers - with_rank[TL_RANK_MAX]) / registers);
+    for (size_t rank = TL_RANK_MAX - 1; rank > 0; rank--)
+        sum = (sum + with_rank[rank]) / 2;
+    sum += registers * sigma(with_rank[0] / registers);
+    double estimate = 0.5 / M_LN2 * registers * registers / sum;
+    return estimate < 0x1p63 ? llround(estimate) : INT64_MAX;
+}
+
+tallis_status tallis_uv_sketch_new(tallis_uv_sketch **sketch, tallis_error *error)
+{
+    if (!sketch)
+        return tl_fail(error, TALLIS_INVALID, "there is nowhere to put the sketch");
+    *sketch = calloc(1, sizeof **sketch);
+    return *sketch ? TALLIS_OK : tl_fail_memory(error);
+}
+
+void tallis_uv_sketch_free(tallis_uv_sketch *sketch)
+{
+    free(sketch);
+}
+
+tallis_status tallis_uv_sketch_add(tallis_uv_sketch *sketch, const tallis_bytes *ids, size_t count,
+                                   tallis_error *error)
+{
+    if (!sketch || (!ids && count > 0))
+        return tl_fail(error, TALLIS_INVALID, "the %s is NULL", sketch ? "array of ids" : "sketch");
+    for (size_t i = 0; i < count; i++) {
+        if (!ids[i].data && ids[i].size > 0)
+            return tl_fail(error, TALLIS_INVALID, "the id at index %zu is NULL", i);
+        tl_sketch_add(sketch, tl_cell_of((tl_slice){ids[i].data, ids[i].size}));
+    }
+    return TALLIS_OK;
+}

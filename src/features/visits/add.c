@@ -1,0 +1,196 @@
+/* Adding one visit: find the site's settings, place the visit in its hour, and write. */
+#include "features/uv/update.h"
+#include "features/visits/entry.h"
+#include "features/visits/when.h"
+#include "scripts.h"
+
+/* A visit updates its day and its hour. */
+enum {
+    VISIT_WEIGHT = 2
+};
+
+typedef struct write_op {
+    tl_op op;
+    tl_site site;
+    tl_hour hour;
+    tl_cell visitor;
+    bool written; /* false if the site had been deleted */
+} write_op;
+
+typedef struct add_op {
+    tl_op op;
+    tl_site_wish wish;
+    tl_when when;
+    tl_cell visitor;
+} add_op;
+
+static bool write_joins(const tl_group *group, const tl_op *op)
+{
+    const write_op *first = (const write_op *)group->first;
+    const write_op *write = (const write_op *)op;
+    return first->site.created_us == write->site.created_us &&
+           tl_hour_order(first->hour) == tl_hour_order(write->hour) &&
+           group->weight < TL_UPDATE_CELLS_MAX;
+}
+
+static void pack_visitors(const tl_group *group, tl_buffer *out)
+{
+    tl_update_start(out, group->count);
+    TL_EACH (const write_op, write, group)
+        tl_update_cell(out, write->visitor);
+}
+
+static void write_encode(const tl_group *group, tl_request *request)
+{
+    const write_op *first = (const write_op *)group->first;
+    tl_site_declare(request, &first->op, TL_SITE_KEY_SETTINGS);
+    tl_site_declare(request, &first->op, TL_SITE_KEY_DAYS);
+    tl_pack_array(&request->args, 2);
+    tl_pack_decimal(&request->args, first->site.created_us);
+    tl_pack_array(&request->args, 2);
+    tl_entry_day(request, &first->op, &first->site, first->hour.day);
+    pack_visitors(group, &request->args);
+    tl_entry_hour(request, &first->op, &first->site, first->hour, (int64_t)group->count);
+    pack_visitors(group, &request->args);
+}
+
+static void write_decode(const tl_group *group, tl_unpack *result)
+{
+    bool written = tl_unpack_bool(result);
+    TL_EACH (write_op, write, group)
+        write->written = written;
+}
+
+static const tl_kind write_kind = {.size = sizeof(write_op),
+                                   .flags = TL_ONCE | TL_REPLICATED | TL_KEEPS_PERSISTENT,
+                                   .joins = write_joins,
+                                   .script = &tl_script_visits_add,
+                                   .encode = write_encode,
+                                   .decode = write_decode};
+
+static void open_site(add_op *add)
+{
+    tl_site_open *open = tl_site_spawn(&add->op, &tl_site_open_kind);
+    if (open)
+        open->wish = add->wish;
+}
+
+static tallis_status place(const add_op *add, const tl_site *site, tl_hour *hour,
+                           tallis_error *error)
+{
+    int64_t now_s = (tl_now() - site->epoch) / TL_SECOND;
+    int64_t time_s = 0;
+    tallis_status status = tl_site_wish_check(&add->wish, site, tl_op_name(&add->op), error);
+    if (status == TALLIS_OK)
+        status = tl_when_resolve(add->when, site->zone, now_s, &time_s, error);
+    *hour = tl_hour_at(site->zone, status == TALLIS_OK ? time_s : 0).hour;
+    return status;
+}
+
+static void write_visit(add_op *add, const tl_site *site, tl_hour hour)
+{
+    write_op *write = tl_site_spawn(&add->op, &write_kind);
+    if (!write)
+        return;
+    write->op.weight = VISIT_WEIGHT;
+    write->site = *site;
+    write->hour = hour;
+    write->visitor = add->visitor;
+}
+
+/* Remembered settings may be out of date, so only the server's can refuse a visit. */
+static void start(add_op *add)
+{
+    tl_site site;
+    tl_hour hour;
+    if (tl_site_recall(add->wish.sites, add->op.key, &site) &&
+        place(add, &site, &hour, NULL) == TALLIS_OK)
+        write_visit(add, &site, hour);
+    else
+        open_site(add);
+}
+
+static void after_open(add_op *add, const tl_site_open *open)
+{
+    tl_hour hour;
+    tallis_error error;
+    if (open->op.status == TALLIS_OUTCOME_UNKNOWN)
+        tl_op_fail(&add->op, TALLIS_UNAVAILABLE,
+                   "the server did not give the site's settings in time");
+    else if (tl_op_fail_as(&add->op, &open->op))
+        return;
+    else if (place(add, &open->site, &hour, &error) == TALLIS_OK)
+        write_visit(add, &open->site, hour);
+    else
+        tl_op_fail(&add->op, error.status, "%s", error.message);
+}
+
+static void add_step(tl_op *op, tl_op *child)
+{
+    add_op *add = (add_op *)op;
+    if (!child)
+        start(add);
+    else if (child->kind == &tl_site_open_kind)
+        after_open(add, (const tl_site_open *)child);
+    else if (!tl_op_fail_as(op, child) && !((const write_op *)child)->written)
+        open_site(add);
+}
+
+static void add_notify(tl_op *op, const tallis_error *error)
+{
+    ((tallis_done_fn *)op->callback)(op->context, error);
+}
+
+static const tl_kind add_kind = {.size = sizeof(add_op), .step = add_step, .notify = add_notify};
+
+static tallis_status read_when(const tallis_visits_options *options, tl_when *when,
+                               tallis_error *error)
+{
+    if (options->time && options->time_s != 0)
+        return tl_fail(error, TALLIS_INVALID, "give `time` or `time_s`, not both");
+    *when = (tl_when){options->time_s != 0 ? TL_WHEN_UTC : TL_WHEN_NOW, options->time_s};
+    tallis_status status = options->time ? tl_when_parse(options->time, when, error) : TALLIS_OK;
+    return status == TALLIS_OK ? tl_time_check(when->time_s, error) : status;
+}
+
+static tl_op *new_add(tallis_client *client, const char *site, tl_slice visitor,
+                      const tallis_visits_options *given, tallis_status *status,
+                      tallis_error *error)
+{
+    tallis_visits_options options;
+    tl_site_wish wish;
+    tl_when when;
+    *status = !visitor.data && visitor.size > 0
+                  ? tl_fail(error, TALLIS_INVALID, "the visitor is NULL")
+                  : tl_site_wish_read(client, given, &options, &wish, error);
+    if (*status == TALLIS_OK)
+        *status = read_when(&options, &when, error);
+    add_op *add = *status == TALLIS_OK ? tl_op_new(client, &add_kind, site, status, error) : NULL;
+    if (!add)
+        return NULL;
+    add->wish = wish;
+    add->when = when;
+    add->visitor = tl_cell_of(visitor);
+    return &add->op;
+}
+
+tallis_status tallis_visits_add(tallis_client *client, const char *site, const void *visitor,
+                                size_t size, const tallis_visits_options *options,
+                                tallis_error *error)
+{
+    tallis_status status;
+    tl_op *op = new_add(client, site, (tl_slice){visitor, size}, options, &status, error);
+    if (op)
+        status = tl_call(op, error);
+    tl_op_free(op);
+    return status;
+}
+
+tallis_status tallis_visits_add_async(tallis_client *client, const char *site, const void *visitor,
+                                      size_t size, const tallis_visits_options *options,
+                                      tallis_done_fn *callback, void *context, tallis_error *error)
+{
+    tallis_status status;
+    tl_op *op = new_add(client, site, (tl_slice){visitor, size}, options, &status, error);
+    return op ? tl_submit(op, (tl_callback *)callback, context, error) : status;
+}

@@ -1,0 +1,132 @@
+/* Deleting a site: its days, a wave at a time, and last its settings and ledger. */
+#include <tallis/visits.h>
+
+#include "features/visits/calendar.h"
+#include "features/visits/read.h"
+#include "scripts.h"
+
+typedef struct erase_op {
+    tl_op op;
+    bool is_day;
+    int32_t day;
+    tl_day_views views;
+    bool erased;
+} erase_op;
+
+static void erase_encode(const tl_group *group, tl_request *request)
+{
+    const erase_op *erase = (const erase_op *)group->first;
+    tl_site_declare(request, &erase->op, TL_SITE_KEY_DAYS);
+    tl_pack_array(&request->args, 2);
+    if (!erase->is_day) {
+        tl_site_declare(request, &erase->op, TL_SITE_KEY_SETTINGS);
+        tl_site_declare(request, &erase->op, TL_SITE_KEY_LOGS);
+        tl_site_declare(request, &erase->op, TL_SITE_KEY_LOG_ENDS);
+        tl_pack_bool(&request->args, false);
+        tl_pack_int(&request->args, 1);
+        return;
+    }
+    tl_site_declare(request, &erase->op, tl_site_key_views(erase->day));
+    tl_site_declare(request, &erase->op, tl_site_key_day_visitors(erase->day));
+    for (size_t i = 0; i < erase->views.count; i++)
+        tl_site_declare(request, &erase->op, tl_site_key_hour_visitors(erase->views.hours[i].hour));
+    tl_pack_decimal(&request->args, erase->day);
+    tl_pack_int(&request->args, (int64_t)erase->views.count);
+}
+
+static void erase_decode(const tl_group *group, tl_unpack *result)
+{
+    ((erase_op *)group->first)->erased = tl_unpack_bool(result);
+}
+
+static const tl_kind erase_kind = {.size = sizeof(erase_op),
+                                   .flags = TL_ONCE | TL_REPLICATED,
+                                   .script = &tl_script_visits_delete,
+                                   .encode = erase_encode,
+                                   .decode = erase_decode};
+
+typedef struct delete_op delete_op;
+struct delete_op {
+    tl_op op;
+    void (*take)(delete_op *all, const tl_op *children); /* the next step */
+    tl_days wave;
+};
+
+static void list_days(delete_op *all, const tl_op *children);
+
+static void take_site(delete_op *all, const tl_op *children)
+{
+    if (!((const erase_op *)children)->erased)
+        list_days(all, NULL);
+}
+
+static void take_wave(delete_op *all, const tl_op *children)
+{
+    all->take = list_days;
+    const int32_t *day = all->wave.days;
+    for (const tl_op *hash = children; hash; hash = hash->sibling, day++) {
+        tl_day_views views;
+        if (!tl_day_views_take(&all->op, hash, *day, &views))
+            return;
+        erase_op *erase = tl_site_spawn(&all->op, &erase_kind);
+        if (!erase)
+            return;
+        erase->op.weight = 3 + views.count;
+        erase->is_day = true;
+        erase->day = *day;
+        erase->views = views;
+    }
+}
+
+static void take_days(delete_op *all, const tl_op *children)
+{
+    tl_days_take(&all->wave, children);
+    all->take = all->wave.count > 0 ? take_wave : take_site;
+    for (size_t i = 0; i < all->wave.count; i++)
+        tl_read_hash(&all->op, tl_site_key_views(all->wave.days[i]));
+    if (all->wave.count == 0)
+        tl_site_spawn(&all->op, &erase_kind);
+}
+
+static void list_days(delete_op *all, const tl_op *children)
+{
+    (void)children;
+    all->take = take_days;
+    tl_read_days(&all->op, TL_DAY_MIN, TL_DAY_MAX);
+}
+
+static void delete_step(tl_op *op, tl_op *children)
+{
+    delete_op *all = (delete_op *)op;
+    if (!children)
+        list_days(all, NULL);
+    else if (!tl_step_failed(op, children))
+        all->take(all, children);
+}
+
+static void delete_notify(tl_op *op, const tallis_error *error)
+{
+    ((tallis_done_fn *)op->callback)(op->context, error);
+}
+
+static const tl_kind delete_kind = {
+    .size = sizeof(delete_op), .step = delete_step, .notify = delete_notify};
+
+tallis_status tallis_visits_delete(tallis_client *client, const char *site, tallis_error *error)
+{
+    tallis_status status;
+    tl_op *op = tl_op_new(client, &delete_kind, site, &status, error);
+    if (op)
+        status = tl_call(op, error);
+    tl_op_free(op);
+    return status;
+}
+
+tallis_status tallis_visits_delete_async(tallis_client *client, const char *site,
+                                         tallis_done_fn *callback, void *context,
+                                         tallis_error *error)
+{
+    tallis_status status;
+    tl_op *op = tl_op_new(client, &delete_kind, site, &status, error);
+    return op ? tl_submit(op, (tl_callback *)callback, context, error) : status;
+}

@@ -1,0 +1,264 @@
+/* Reports. The site's days are read in waves: the list of them, then their views and visitors, and
+ * then, if rows are hours, those hours' counts. Longer periods are unions of days, made here. */
+#include <stdlib.h>
+#include <tallis/visits.h>
+
+#include "base/arguments.h"
+#include "features/uv/read.h"
+#include "features/visits/calendar.h"
+#include "features/visits/read.h"
+#include "features/visits/when.h"
+
+/* What the caller frees: one allocation, with the rows at its end. */
+typedef struct report_block {
+    tallis_visits_report report;
+    char zone[TL_ZONE_NAME_MAX + 1];
+    tallis_visits_row rows[];
+} report_block;
+
+typedef struct report_op report_op;
+struct report_op {
+    tl_op op;
+    void (*take)(report_op *get, const tl_op *children); /* the next step */
+    tallis_visits_period by;
+    int32_t first; /* of the days not yet listed */
+    int32_t last;
+    tl_days wave;
+    size_t wave_rows; /* how many rows there were before it */
+    tl_buffer block;
+    tl_sketch period; /* of the last row */
+    tl_sketch total;
+};
+
+static report_block *block_of(const report_op *get)
+{
+    return (report_block *)(void *)get->block.data;
+}
+
+static tallis_visits_row *last_row(const report_op *get)
+{
+    report_block *block = block_of(get);
+    return block->report.count > 0 ? &block->rows[block->report.count - 1] : NULL;
+}
+
+/* Counts the visitors of the last row, if it is a day or a month. */
+static void end_row(report_op *get)
+{
+    if (get->period.used > 0)
+        last_row(get)->visitors = tl_sketch_count(&get->period);
+    tl_sketch_merge(&get->total, &get->period);
+    tl_sketch_clear(&get->period);
+}
+
+static tallis_visits_row row_of(tallis_visits_period by, tl_hour hour)
+{
+    tallis_visits_row row = {0};
+    char *end = stpcpy(row.period, tl_day_show(hour.day).text);
+    if (by == TALLIS_VISITS_HOUR)
+        stpcpy(stpcpy(end, "T"), tl_hour_show(hour).text);
+    else if (by == TALLIS_VISITS_MONTH)
+        memset(end - strlen("-17"), 0, strlen("-17"));
+    return row;
+}
+
+static void add_views(report_op *get, tl_hour hour, int64_t views)
+{
+    tallis_visits_row row = row_of(get->by, hour);
+    if (!last_row(get) || strcmp(last_row(get)->period, row.period) != 0) {
+        end_row(get);
+        tl_buffer_append(&get->block, &row, sizeof row);
+        if (get->block.failed) {
+            tl_op_fail(&get->op, TALLIS_NO_RESOURCES, "out of memory");
+            return;
+        }
+        block_of(get)->report.count++;
+    }
+    int64_t *total = &block_of(get)->report.views;
+    if (__builtin_add_overflow(*total, views, total))
+        tl_op_fail(&get->op, TALLIS_OVERFLOW, "the views do not fit in 64 bits");
+    else
+        last_row(get)->views += views;
+}
+
+static void take_day(report_op *get, int32_t day, const tl_op *hash, const tl_op *visitors)
+{
+    tl_day_views views;
+    if (!tl_day_views_take(&get->op, hash, day, &views) || views.count == 0)
+        return;
+    bool hourly = get->by == TALLIS_VISITS_HOUR;
+    for (size_t i = 0; i < views.count && get->op.status == TALLIS_OK; i++) {
+        add_views(get, views.hours[i].hour, views.hours[i].views);
+        if (hourly)
+            tl_site_spawn_at(&get->op, &tl_uv_count_kind,
+                             tl_site_key_hour_visitors(views.hours[i].hour));
+    }
+    if (get->op.status == TALLIS_OK)
+        tl_uv_take_reply(&get->op, visitors->key, tl_read_reply(visitors),
+                         hourly ? &get->total : &get->period);
+}
+
+static void take_days(report_op *get, const tl_op *children);
+
+static void list_days(report_op *get)
+{
+    get->take = take_days;
+    tl_read_days(&get->op, get->first, get->last);
+}
+
+static void end_wave(report_op *get)
+{
+    if (get->wave.count == TL_DAYS_AT_ONCE) {
+        get->first = get->wave.days[get->wave.count - 1] + 1;
+        list_days(get);
+        return;
+    }
+    end_row(get);
+    report_block *block = block_of(get);
+    block->report.rows = block->rows;
+    block->report.zone = block->zone[0] ? block->zone : NULL;
+    block->report.visitors = tl_sketch_count(&get->total);
+}
+
+static void take_hours(report_op *get, const tl_op *children)
+{
+    tallis_visits_row *row = block_of(get)->rows + get->wave_rows;
+    for (const tl_op *child = children; child; child = child->sibling)
+        (row++)->visitors = ((const tl_uv_count *)child)->visitors;
+    end_wave(get);
+}
+
+static void take_wave(report_op *get, const tl_op *children)
+{
+    get->wave_rows = block_of(get)->report.count;
+    const int32_t *day = get->wave.days;
+    for (const tl_op *hash = children; hash; hash = hash->sibling->sibling)
+        take_day(get, *day++, hash, hash->sibling);
+    if (get->by == TALLIS_VISITS_HOUR && block_of(get)->report.count > get->wave_rows)
+        get->take = take_hours;
+    else
+        end_wave(get);
+}
+
+static void take_days(report_op *get, const tl_op *children)
+{
+    tl_days_take(&get->wave, children);
+    get->take = take_wave;
+    for (size_t i = 0; i < get->wave.count; i++) {
+        tl_read_hash(&get->op, tl_site_key_views(get->wave.days[i]));
+        tl_read_string(&get->op, tl_site_key_day_visitors(get->wave.days[i]));
+    }
+    if (get->wave.count == 0)
+        end_wave(get);
+}
+
+static void take_site(report_op *get, const tl_op *children)
+{
+    const tl_reply *settings = tl_read_reply(children);
+    tl_slice zone = tl_reply_text(tl_reply_field(settings, "zone"));
+    if (zone.size > 0)
+        memcpy(block_of(get)->zone, zone.data, TL_MIN(zone.size, (size_t)TL_ZONE_NAME_MAX));
+    block_of(get)->report.retention_ms = tl_reply_int(tl_reply_field(settings, "retention_ms"));
+    take_days(get, children->sibling);
+}
+
+static void report_step(tl_op *op, tl_op *children)
+{
+    report_op *get = (report_op *)op;
+    if (!children) {
+        get->take = take_site;
+        tl_read_hash(op, TL_SITE_KEY_SETTINGS);
+        tl_read_days(op, get->first, get->last);
+    } else if (!tl_step_failed(op, children)) {
+        get->take(get, children);
+    }
+}
+
+static void report_notify(tl_op *op, const tallis_error *error)
+{
+    const tallis_visits_report *report = error ? NULL : &block_of((report_op *)op)->report;
+    ((tallis_visits_report_fn *)op->callback)(op->context, error, report);
+}
+
+static void report_release(tl_op *op)
+{
+    tl_buffer_free(&((report_op *)op)->block);
+}
+
+static const tl_kind report_kind = {.size = sizeof(report_op),
+                                    .step = report_step,
+                                    .notify = report_notify,
+                                    .release = report_release};
+
+static tallis_status read_query(report_op *get, const tallis_visits_query *given,
+                                tallis_error *error)
+{
+    tallis_visits_query query;
+    int32_t unused;
+    get->first = TL_DAY_MIN;
+    get->last = TL_DAY_MAX;
+    tallis_status status = tl_options_read(&query, sizeof query, given, error);
+    if (status == TALLIS_OK && query.from)
+        status = tl_days_parse(query.from, &get->first, &unused, error);
+    if (status == TALLIS_OK && query.to)
+        status = tl_days_parse(query.to, &unused, &get->last, error);
+    if (status != TALLIS_OK)
+        return status;
+    if (query.from && query.to && get->first > get->last)
+        return tl_fail(error, TALLIS_INVALID, "the range starts at %s, after it ends at %s",
+                       query.from, query.to);
+    if ((unsigned)query.by > TALLIS_VISITS_MONTH)
+        return tl_fail(error, TALLIS_INVALID, "`by` is not hour, day or month");
+    get->by = query.by;
+    return TALLIS_OK;
+}
+
+static report_op *new_report(tallis_client *client, const char *site,
+                             const tallis_visits_query *query, tallis_status *status,
+                             tallis_error *error)
+{
+    report_op *get = tl_op_new(client, &report_kind, site, status, error);
+    if (!get)
+        return NULL;
+    get->op.payload = sizeof *get;
+    tl_buffer_append(&get->block, &(report_block){0}, offsetof(report_block, rows));
+    *status = get->block.failed ? tl_fail_memory(error) : read_query(get, query, error);
+    if (*status == TALLIS_OK)
+        return get;
+    tl_op_free(&get->op);
+    return NULL;
+}
+
+tallis_status tallis_visits_get(tallis_client *client, const char *site,
+                                const tallis_visits_query *query, tallis_visits_report **report,
+                                tallis_error *error)
+{
+    if (!report)
+        return tl_fail(error, TALLIS_INVALID, "there is nowhere to put the report");
+    *report = NULL;
+    tallis_status status;
+    report_op *get = new_report(client, site, query, &status, error);
+    if (!get)
+        return status;
+    status = tl_call(&get->op, error);
+    if (status == TALLIS_OK) {
+        *report = &block_of(get)->report;
+        get->block = (tl_buffer){0};
+    }
+    tl_op_free(&get->op);
+    return status;
+}
+
+tallis_status tallis_visits_get_async(tallis_client *client, const char *site,
+                                      const tallis_visits_query *query,
+                                      tallis_visits_report_fn *callback, void *context,
+                                      tallis_error *error)
+{
+    tallis_status status;
+    report_op *get = new_report(client, site, query, &status, error);
+    return get ? tl_submit(&get->op, (tl_callback *)callback, context, error) : status;
+}
+
+void tallis_visits_report_free(tallis_visits_report *report)
+{
+    free(report);
+}

@@ -1,0 +1,211 @@
+#include "features/visits/site.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <uthash.h>
+
+#include "base/arguments.h"
+#include "engine/part.h"
+#include "scripts.h"
+
+enum {
+    SITES_MAX = 1 << 16
+};
+
+/* Asking again this often keeps the estimate of the server's clock true. */
+#define RECALL_FOR (60 * TL_SECOND)
+
+typedef struct known_site {
+    UT_hash_handle hh;
+    tl_site site;
+    tl_time until;
+    char key[];
+} known_site;
+
+struct tl_sites {
+    tl_part part;
+    pthread_mutex_t mutex;
+    tl_zone *zones;
+    known_site *known; /* oldest first */
+};
+
+static tallis_status sites_create(tallis_client *client, tl_part **part, tallis_error *error)
+{
+    (void)client;
+    tl_sites *sites = calloc(1, sizeof *sites);
+    if (!sites)
+        return tl_fail_memory(error);
+    pthread_mutex_init(&sites->mutex, NULL);
+    *part = &sites->part;
+    return TALLIS_OK;
+}
+
+static void drop(tl_sites *sites, known_site *known)
+{
+    HASH_DEL(sites->known, known);
+    free(known);
+}
+
+static tallis_status sites_close(tl_part *part, tallis_error *error)
+{
+    (void)error;
+    tl_sites *sites = (tl_sites *)part;
+    known_site *known = sites->known;
+    HASH_CLEAR(hh, sites->known);
+    for (known_site *next; known; known = next) {
+        next = known->hh.next;
+        free(known);
+    }
+    for (tl_zone *zone = sites->zones, *next; zone; zone = next) {
+        next = zone->next;
+        free(zone);
+    }
+    pthread_mutex_destroy(&sites->mutex);
+    free(sites);
+    return TALLIS_OK;
+}
+
+static const tl_part_type sites_type = {.create = sites_create, .close = sites_close};
+
+/* Reads a small local file the first time, which is brief enough for the driver. */
+static tallis_status find_zone(tl_sites *sites, const char *name, const tl_zone **found,
+                               tallis_error *error)
+{
+    pthread_mutex_lock(&sites->mutex);
+    tl_zone **link = &sites->zones;
+    while (*link && strcmp((*link)->name, name) != 0)
+        link = &(*link)->next;
+    tallis_status status = *link ? TALLIS_OK : tl_zone_load(name, link, error);
+    *found = *link;
+    pthread_mutex_unlock(&sites->mutex);
+    return status;
+}
+
+tallis_status tl_site_wish_read(tallis_client *client, const tallis_visits_options *given,
+                                tallis_visits_options *options, tl_site_wish *wish,
+                                tallis_error *error)
+{
+    tallis_status status = tl_options_read(options, sizeof *options, given, error);
+    if (status == TALLIS_OK)
+        status = tl_duration_check(options->retention_ms, "retention_ms", error);
+    if (status != TALLIS_OK)
+        return status;
+    *wish = (tl_site_wish){.sites = tl_part_shared(client, &sites_type, &status, error),
+                           .retention_ms = options->retention_ms};
+    if (!wish->sites)
+        return status;
+    return options->zone ? find_zone(wish->sites, options->zone, &wish->zone, error) : TALLIS_OK;
+}
+
+tallis_status tl_site_wish_check(const tl_site_wish *wish, const tl_site *site, tl_slice name,
+                                 tallis_error *error)
+{
+    if (wish->zone && !tl_zone_equal(wish->zone, site->zone))
+        return tl_fail(error, TALLIS_INVALID,
+                       "site '%.*s' has the time zone %s, not %s; its first write fixed that",
+                       TL_SHOW_NAME(name), site->zone->name, wish->zone->name);
+    if (wish->retention_ms == 0 || wish->retention_ms == site->retention_ms)
+        return TALLIS_OK;
+    if (site->retention_ms == 0)
+        return tl_fail(error, TALLIS_INVALID,
+                       "site '%.*s' has no limit on retention; its first write fixed that",
+                       TL_SHOW_NAME(name));
+    return tl_fail(error, TALLIS_INVALID,
+                   "site '%.*s' has a retention of %.10g days; its first write fixed that",
+                   TL_SHOW_NAME(name), (double)site->retention_ms / (24 * 60 * 60 * 1000));
+}
+
+static known_site *find_known(const tl_sites *sites, tl_slice key)
+{
+    known_site *known = NULL;
+    HASH_FIND(hh, sites->known, key.data, (unsigned)key.size, known);
+    return known;
+}
+
+bool tl_site_recall(tl_sites *sites, tl_slice key, tl_site *site)
+{
+    pthread_mutex_lock(&sites->mutex);
+    const known_site *known = find_known(sites, key);
+    bool fresh = known && tl_now() < known->until;
+    if (fresh)
+        *site = known->site;
+    pthread_mutex_unlock(&sites->mutex);
+    return fresh;
+}
+
+/* Without the memory for this, the site is just asked for again. */
+static void remember(tl_sites *sites, tl_slice key, const tl_site *site)
+{
+    known_site *known = calloc(1, sizeof *known + key.size);
+    if (!known)
+        return;
+    known->site = *site;
+    known->until = tl_now() + RECALL_FOR;
+    memcpy(known->key, key.data, key.size);
+
+    pthread_mutex_lock(&sites->mutex);
+    known_site *old = find_known(sites, key);
+    if (old || HASH_COUNT(sites->known) == SITES_MAX)
+        drop(sites, old ? old : sites->known);
+    HASH_ADD(hh, sites->known, key, (unsigned)key.size, known);
+    if (!known->hh.tbl)
+        free(known);
+    pthread_mutex_unlock(&sites->mutex);
+}
+
+/* The first op's wish creates the site, as it would have alone. */
+static bool open_joins(const tl_group *group, const tl_op *op)
+{
+    (void)group;
+    (void)op;
+    return true;
+}
+
+static void open_encode(const tl_group *group, tl_request *request)
+{
+    const tl_site_open *first = (const tl_site_open *)group->first;
+    tl_site_declare(request, &first->op, TL_SITE_KEY_SETTINGS);
+    tl_pack_array(&request->args, 2);
+    tl_pack_bytes(&request->args, tl_text(first->wish.zone ? first->wish.zone->name : "UTC"));
+    tl_pack_decimal(&request->args, first->wish.retention_ms);
+}
+
+static tallis_status read_site(const tl_site_open *open, tl_unpack *result, tl_site *site,
+                               tallis_error *error)
+{
+    tl_unpack_array(result);
+    tl_slice zone = tl_unpack_bytes(result);
+    site->retention_ms = tl_unpack_int(result);
+    site->created_us = tl_unpack_int(result);
+    site->epoch = tl_now() - tl_unpack_int(result) * TL_US;
+    if (result->failed || zone.size > TL_ZONE_NAME_MAX ||
+        tl_duration_check(site->retention_ms, "", NULL) != TALLIS_OK)
+        return tl_fail(error, TALLIS_WRONG_TYPE, "the settings of site '%.*s' are damaged",
+                       TL_SHOW_NAME(tl_op_name(&open->op)));
+    char name[TL_ZONE_NAME_MAX + 1] = "";
+    memcpy(name, zone.data, zone.size);
+    return find_zone(open->wish.sites, name, &site->zone, error);
+}
+
+static void open_decode(const tl_group *group, tl_unpack *result)
+{
+    const tl_site_open *first = (const tl_site_open *)group->first;
+    tl_site site = {0};
+    tallis_error error;
+    tallis_status status = read_site(first, result, &site, &error);
+    if (status == TALLIS_OK)
+        remember(first->wish.sites, first->op.key, &site);
+    TL_EACH (tl_site_open, open, group) {
+        open->site = site;
+        if (status != TALLIS_OK)
+            tl_op_fail(&open->op, status, "%s", error.message);
+    }
+}
+
+/* The write that follows waits for the replica, and finds out if a failover lost the site. */
+const tl_kind tl_site_open_kind = {.size = sizeof(tl_site_open),
+                                   .flags = TL_IDEMPOTENT | TL_KEEPS_PERSISTENT,
+                                   .joins = open_joins,
+                                   .script = &tl_script_visits_open,
+                                   .encode = open_encode,
+                                   .decode = open_decode};

@@ -1,0 +1,15 @@
+-- Adds visits in one hour. A group is {created_us, {day's entry, hour's entry}}, and its keys are the
+-- site's, its days and the entries'. Gives false if the site has been deleted.
+local batch = require("batch")
+local entries = require("entries")
+local group = require("group")
+
+local function add(argument, k)
+    local site = entries.site(k, argument[1])
+    if site then
+        entries.apply(site, argument[2], k + 2, math.huge)
+    end
+    return site ~= nil
+end
+
+return batch.once(group.each(5, add))
