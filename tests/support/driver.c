@@ -41,12 +41,17 @@ static void print_log(void *context, tallis_log_level level, const char *message
     fprintf(stderr, "%s: %s\n", levels[level], message);
 }
 
-tallis_client *driver_open(void)
+tallis_status driver_try_open(tallis_client **client, tallis_error *error)
 {
     const tallis_options options = {.size = sizeof options, .log = print_log};
+    return tallis_open_with(client, test_setting("TALLIS_URL"), &options, error);
+}
+
+tallis_client *driver_open(void)
+{
     tallis_client *client = NULL;
     tallis_error error;
-    driver_must(tallis_open_with(&client, test_setting("TALLIS_URL"), &options, &error), &error);
+    driver_must(driver_try_open(&client, &error), &error);
     return client;
 }
 

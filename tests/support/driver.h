@@ -18,6 +18,7 @@ int64_t driver_number(char **argv, const char *name, int64_t fallback);
 
 /* Opens a client at TALLIS_URL whose log goes to stderr. */
 tallis_client *driver_open(void);
+tallis_status driver_try_open(tallis_client **client, tallis_error *error);
 
 /* False once the input has closed, or after five minutes. Cheap enough for every operation. */
 bool driver_running(void);

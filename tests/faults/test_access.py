@@ -1,0 +1,158 @@
+"""Passwords, permissions, addresses, and servers that may evict."""
+
+import socket
+
+import pytest
+
+from faults.clients import Client, Load, connect
+from support import Fault, Proxy, Sentinel, Single, wait_until
+
+# Every character that a URL treats specially.
+PASSWORD = "p@ss:w/o?r#d%&,=+[]"
+
+
+def as_user(servers, rules, **options):
+    servers.add_user("app", PASSWORD, rules)
+    return servers.url("app", PASSWORD, **options)
+
+
+def test_credentials_come_from_the_url_or_the_environment(build, start):
+    servers = start(Single, password="another")
+    assert connect(build, as_user(servers, "~* +@all")).must("add n") == 1
+    env = {"TALLIS_USER": "app", "TALLIS_PASSWORD": PASSWORD}
+    assert connect(build, servers.url(password=""), env).must("add n") == 2
+
+
+@pytest.mark.parametrize("password", ["", "wrong-secret"])
+def test_a_bad_password_is_denied_and_never_shown(build, start, password):
+    servers = start(Single, password=PASSWORD)
+    client = Client(build, servers.url(password=password))
+    answer = client.call("open")
+    assert answer.status == "denied"
+    assert "password" in answer.message
+    assert "wrong-secret" not in answer.message + client.log
+
+
+@pytest.mark.parametrize("rules, named", [
+    ("~* +@all -@scripting", "eval"),
+    ("~* +@all -incr -incrby", "incr"),
+    ("~* +@all -mget", "mget"),
+    ("~* +@all -set", "set"),
+    ("~* +@all -time", "time"),
+    ("~other:* +@all", "key"),
+    ("~hits +@all", "tallis:"),
+])
+def test_a_refusal_names_the_permission_and_applies_nothing(build, fresh, rules, named):
+    answer = Client(build, as_user(fresh, rules)).first_failure("hits")
+    assert answer.status == "denied", answer.message
+    assert named in answer.message.lower()
+    assert fresh.number("hits") == 0
+
+
+def test_a_user_who_may_not_wait_is_told(build, start):
+    servers = start(Single, replicas=1)
+    answer = Client(build, as_user(servers, "~* +@all -wait")).first_failure()
+    assert answer.status == ("outcome_unknown" if servers.number("n") else "denied")
+    assert "wait" in answer.message.lower()
+
+
+@pytest.mark.topologies
+def test_a_managed_service_may_deny_config_info_and_script(build, start, topology):
+    servers = start(topology, replicas=1, steady=True)
+    proxy = start(Proxy, servers)
+    for rules in ("-config", "-info", "-script", "-@dangerous -script"):
+        servers.everywhere("SCRIPT", "FLUSH")
+        servers.add_user("app", PASSWORD, f"~* +@all {rules}")
+        env = {"TALLIS_USER": "app", "TALLIS_PASSWORD": PASSWORD}
+        client = connect(build, proxy, env)
+        first = client.must("add n")
+        proxy.inject(Fault.DROP_REPLY)
+        assert client.must("add n") == first + 1
+        waits = servers.primary("n").calls("wait")
+        for _ in range(10):
+            client.must("add n")
+        assert servers.primary("n").calls("wait") >= waits + 10, rules
+    assert proxy.counts[Fault.DROP_REPLY] == 4
+
+
+def test_sentinel_has_a_password_of_its_own(build, start):
+    servers = start(Sentinel, password="for-data", sentinel_password=PASSWORD, steady=True)
+    assert connect(build, servers.url(sentinel_password=PASSWORD)).must("add n") == 1
+    assert connect(build, servers, {"TALLIS_SENTINEL_PASSWORD": PASSWORD}).must("add n") == 2
+
+    for given in (None, "wrong-secret"):
+        answer = Client(build, servers.url(sentinel_password=given)).call("open")
+        assert answer.status == "denied"
+        assert "sentinel" in answer.message.lower() and "wrong-secret" not in answer.message
+
+
+def test_a_unix_socket_and_a_database_number(build, fresh):
+    assert connect(build, fresh.unix_url(db=3)).must("add n") == 1
+    client = connect(build, fresh.url() + "/3")
+    assert client.must("add n") == 2
+    fresh.primary().call("CLIENT", "KILL", "USER", "default")
+    assert client.must("add n") == 3
+    assert fresh.number("n") == 0
+
+
+def has_ipv6():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        return False
+    return True
+
+
+@pytest.mark.skipif(not has_ipv6(), reason="this machine has no IPv6 loopback")
+@pytest.mark.topologies("single", "cluster")
+def test_ipv6(build, start, topology):
+    config = {"bind": "127.0.0.1 ::1", "cluster-announce-ip": "::1"}
+    servers = start(topology, replicas=0, config=config, steady=True)
+    Load(build, servers, servers.url(host="[::1]"), keys=8, count=320).assert_exact()
+
+
+def test_each_address_of_a_name_is_tried(build, start):
+    found = socket.getaddrinfo("localhost", None, flags=socket.AI_ADDRCONFIG)
+    for address in {info[4][0] for info in found}:
+        servers = start(Single, config={"bind": address})
+        assert connect(build, servers.url(host="localhost")).must("add n") == 1
+
+
+def test_a_server_that_may_evict_counters_is_refused(build, start):
+    servers = start(Single, config={"maxmemory": "64mb", "maxmemory-policy": "allkeys-lru"})
+    answer = Client(build, servers).first_failure()
+    assert answer.status == "unsafe_server"
+    assert all(word in answer.message for word in ("maxmemory-policy", "eviction=allow"))
+    assert servers.number("n") == 0
+    assert connect(build, servers.url(eviction="allow")).must("add n") == 1
+
+
+def test_a_server_that_evicts_only_expiring_keys_is_accepted(build, start):
+    servers = start(Single, config={"maxmemory": "64mb", "maxmemory-policy": "volatile-lru"})
+    assert connect(build, servers).must("add n") == 1
+
+
+def test_a_resend_whose_receipt_was_evicted_does_not_run_again(build, start):
+    servers = start(Single, config={"maxmemory": "64mb", "maxmemory-policy": "volatile-lru"})
+    proxy = start(Proxy, servers)
+    client = connect(build, proxy)
+    client.must("add warm")
+    proxy.inject(Fault.SILENCE)
+    client.send("add n")
+    proxy.wait_for(Fault.SILENCE)
+    servers.primary().redis.config_set("maxmemory", 1)
+    wait_until(lambda: not servers.names("tallis:*"), "the receipt to be evicted")
+    servers.primary().redis.config_set("maxmemory", "64mb")
+    proxy.heal()
+    assert client.answer().status == "outcome_unknown"
+    assert servers.number("n") == 1
+
+
+def test_a_full_server_applies_nothing(build, fresh):
+    client = connect(build, fresh.url(timeout="2s"))
+    client.insist("add warm")
+    fresh.primary().redis.config_set("maxmemory", 1)
+    answer = client.call("add n")
+    assert answer.status in ("server_error", "unavailable")
+    assert "memory" in answer.message
+    assert fresh.number("n") == 0

@@ -1,0 +1,142 @@
+"""32 threads go on adding while servers die, freeze and change roles, and no add is lost."""
+
+import pytest
+
+from faults.clients import HOT, Load, connect
+from support import Cluster, Fault, Proxy, Sentinel, Single, wait_until
+
+
+def running_load(build, servers, route=None, **settings):
+    load = Load(build, servers, route, pause_ms=1, **settings)
+    load.wait_for_progress()
+    return load
+
+
+@pytest.mark.topologies("sentinel", "cluster")
+@pytest.mark.builds("asan", "tsan")
+def test_the_primary_is_killed(build, fresh):
+    load = running_load(build, fresh)
+    old = fresh.primary(HOT)
+    old.kill()
+    fresh.wait_replaced(old, HOT)
+    load.wait_for_progress()
+    assert load.assert_exact().reconnects
+
+
+@pytest.mark.topologies("sentinel", "cluster")
+def test_the_primary_freezes_is_replaced_and_thaws(build, fresh):
+    load = running_load(build, fresh)
+    old = fresh.primary(HOT)
+    old.freeze()
+    fresh.wait_replaced(old, HOT)
+    load.wait_for_progress()
+    old.thaw()
+    load.wait_for_progress()
+    load.assert_exact()
+
+
+@pytest.mark.topologies("sentinel", "cluster")
+def test_a_manual_failover(build, start, topology):
+    servers = start(topology, steady=True)
+    load = running_load(build, servers)
+    servers.failover(HOT)
+    load.wait_for_progress()
+    load.assert_exact()
+
+
+def test_sentinels_that_are_down_or_frozen_are_passed_over(build, start):
+    servers = start(Sentinel, steady=True)
+    servers.sentinels[0].kill()
+    servers.sentinels[1].freeze()
+    assert connect(build, servers).must("add n") == 1
+
+
+def test_a_sentinel_that_names_a_replica_is_not_believed(build, start):
+    servers = start(Sentinel, steady=True)
+    stale = servers.sentinels[0]
+    replica = servers.replica()
+    stale.call("SENTINEL", "REMOVE", "main")
+    stale.call("SENTINEL", "MONITOR", "main", "127.0.0.1", replica.port, 2)
+    stale.call("SENTINEL", "SET", "main", "down-after-milliseconds", 60000)
+    assert connect(build, servers.url(timeout="10s")).must("add n") == 1
+    assert replica.calls("evalsha") + replica.calls("eval") == 0
+
+
+@pytest.mark.builds("asan", "tsan")
+def test_the_slot_in_use_is_moved(build, start, size):
+    servers = start(Cluster, steady=True)
+    load = running_load(build, servers, keys=2)
+    for _ in range(size(3, 30)):
+        servers.move_slot(HOT)
+        load.wait_for_progress()
+    load.assert_exact()
+
+
+def test_a_slot_stays_half_moved_for_a_while(build, start):
+    servers = start(Cluster, replicas=0, steady=True)
+    load = running_load(build, servers)
+    move = servers.begin_move(HOT)
+    move.migrate(HOT)
+    wait_until(lambda: {"errorstat_ASK", "errorstat_TRYAGAIN"}
+               & move.source.redis.info("errorstats").keys(), "a redirection")
+    assert connect(build, servers).must(f"get {HOT}") >= 200
+    move.finish()
+    load.wait_for_progress()
+    load.assert_exact()
+
+
+def test_a_receipt_moves_with_its_slot(build, start):
+    servers = start(Cluster, replicas=0, steady=True)
+    proxy = start(Proxy, servers)
+    client = connect(build, proxy)
+    client.must("add n")
+    proxy.inject(Fault.SILENCE)
+    client.send("add n")
+    proxy.wait_for(Fault.SILENCE)
+    servers.move_slot("n")
+    proxy.heal()
+    assert client.answer().value == servers.number("n") == 2
+
+
+def test_a_restart_from_an_append_only_file(build, start):
+    servers = start(Single, aof=True)
+    load = running_load(build, servers)
+    for _ in range(3):
+        servers.primary().restart()
+        load.wait_for_progress()
+    assert load.assert_exact().reconnects >= 3
+
+
+def test_a_server_stays_frozen_past_the_deadline_and_thaws(build, fresh):
+    load = running_load(build, fresh, fresh.url(timeout="1s"))
+    fresh.primary().freeze()
+    wait_until(lambda: "outcome_unknown:" in load.process.stderr, "a call to time out")
+    fresh.primary().thaw()
+    load.wait_for_progress()
+    load.assert_accounted_for()
+
+
+def test_an_endpoint_moves_and_the_old_primary_turns_read_only(build, start):
+    servers = start(Single, replicas=1)
+    proxy = start(Proxy, servers)
+    load = running_load(build, servers, proxy)
+    old = servers.primary()
+    proxy.point_at(servers.failover())
+    load.wait_for_progress()
+    load.assert_exact()
+    assert not old.is_primary
+
+
+def test_a_half_open_link_is_replaced_within_the_default_deadline(build, server, proxy):
+    client = connect(build, proxy.url())
+    client.must("add n")
+    proxy.half_open()
+    assert client.must("add n") == 2
+
+
+def test_a_reply_that_never_comes_is_asked_for_again(build, server, proxy):
+    client = connect(build, proxy.url())
+    client.must("add n")
+    proxy.inject(Fault.SILENCE)
+    assert client.must("add n") == server.number("n") == 2
+    assert proxy.counts[Fault.SILENCE] == 1

@@ -1,0 +1,119 @@
+"""A write is applied once and gives its own result, whatever the network does."""
+
+import pytest
+
+from faults.clients import Load, connect
+from support import Fault, Proxy, wait_until
+from support.proxy import PASSING
+
+ADDS = 100_000
+
+
+def met_every_fault(proxy, times=1):
+    return all(proxy.counts[fault] >= times for fault in PASSING)
+
+
+@pytest.mark.topologies
+@pytest.mark.parametrize("fault", PASSING, ids=lambda fault: fault.name)
+def test_one_add_survives_one_fault(build, server, proxy, fault):
+    client = connect(build, proxy)
+    assert client.must("add n") == 1
+    proxy.inject(fault)
+    assert client.must("add n") == 2
+    proxy.wait_for(fault)
+    assert server.number("n") == 2
+
+
+@pytest.mark.topologies("single", "cluster")
+def test_a_copy_that_arrives_after_later_batches_does_nothing(build, server, proxy):
+    client = connect(build, proxy)
+    client.must("add n")
+    proxy.inject(Fault.HOLD)
+    assert [client.must("add n") for _ in range(40)] == list(range(2, 42))
+    proxy.release()
+    assert server.number("n") == 41
+
+
+def test_a_copy_that_arrives_after_its_client_closed_does_nothing(build, server, proxy):
+    client = connect(build, proxy)
+    client.must("add n")
+    proxy.inject(Fault.HOLD)
+    assert client.must("add n") == 2
+    client.must("close")
+    proxy.release()
+    assert server.number("n") == 2
+
+
+def test_a_copy_that_arrives_after_its_receipt_expired_does_nothing(build, server, proxy):
+    client = connect(build, proxy.url(timeout="1s"))
+    client.insist("add warm")
+    proxy.inject(Fault.HOLD)
+    client.call("add n")
+    wait_until(lambda: not server.names("tallis:*"), "the receipts to expire")
+    before = server.number("n")
+    proxy.release()
+    assert server.number("n") == before <= 1
+
+
+@pytest.mark.topologies
+@pytest.mark.builds("asan", "tsan")
+def test_32_threads_count_exactly_through_random_faults(build, server, proxy, topology, size):
+    adds = size(ADDS if topology == "single" else ADDS // 5, ADDS * 10)
+    proxy.randomize(0.03)
+    report = Load(build, server, proxy, keys=1 if topology == "single" else 4,
+                  count=adds).assert_exact()
+    assert report.ok == adds
+    assert report.retries and report.reconnects and met_every_fault(proxy)
+
+
+@pytest.mark.topologies("single", "cluster")
+def test_32_threads_count_exactly_while_scripts_are_flushed(build, start, topology, size):
+    servers = start(topology, replicas=0, steady=True)
+    proxy = start(Proxy, servers)
+    proxy.randomize(0.03)
+    adds = size(ADDS if topology == "single" else ADDS // 5, ADDS * 10)
+    load = Load(build, servers, proxy, keys=4, count=adds)
+
+    def flush_until_done():
+        servers.everywhere("SCRIPT", "FLUSH")
+        return load.process.returncode is not None
+
+    wait_until(flush_until_done, "the load to end", timeout=120)
+    assert load.assert_exact().ok == adds
+    assert met_every_fault(proxy)
+    assert any("errorstat_NOSCRIPT" in node.redis.info("errorstats") for node in servers.nodes)
+
+
+@pytest.mark.topologies("single", "cluster")
+@pytest.mark.builds("asan", "tsan")
+def test_buffered_adds_are_written_once(build, server, proxy):
+    proxy.randomize(0.2)
+    load = Load(build, server, proxy.url(timeout="30s", flush_interval="5ms"), keys=8, buffered=1,
+                burst=50, pause_ms=5)
+    wait_until(lambda: met_every_fault(proxy, 3) and load.total() >= ADDS, "enough faults")
+    load.assert_exact()
+
+
+@pytest.mark.topologies
+@pytest.mark.builds("asan", "tsan")
+def test_asynchronous_adds_keep_their_order_on_each_key(build, server, proxy):
+    proxy.latency = 0.004
+    proxy.randomize(0.05)
+    load = Load(build, server, proxy, keys=3, driver="counter_order")
+    wait_until(lambda: met_every_fault(proxy, 5) or load.process.returncode, "enough faults")
+    report = load.finish()
+    assert report.misplaced == 0
+    assert load.total() == report.ok
+
+
+@pytest.mark.topologies("cluster")
+def test_short_lived_clients_leave_few_receipts_and_those_expire(build, server):
+    clients = 1000
+    calls = "".join(f"open\nadd n{index}\nclose\n" for index in range(clients))
+    output = build.run("tests/drivers/counter_calls", input=calls, server=server.url()).stdout
+    assert output.count('"ok"') == 3 * clients
+
+    receipts = [(node.redis.pttl(key), node.redis.memory_usage(key) or 0)
+                for node in server.primaries() for key in node.redis.keys(server.key("tallis:*"))]
+    assert 0 < len(receipts) <= clients
+    assert all(ttl_ms != -1 and ttl_ms <= 60_000 and size < 256 for ttl_ms, size in receipts)

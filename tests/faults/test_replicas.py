@@ -1,0 +1,71 @@
+"""An acknowledged write is on a replica, as long as there is one."""
+
+import pytest
+
+from faults.clients import HOT, Load, connect
+from support import Fault, Proxy, Single, wait_until
+
+
+@pytest.mark.topologies
+def test_a_write_is_not_acknowledged_while_the_replica_lacks_it(build, start, topology):
+    servers = start(topology, replicas=1, steady=True)
+    client = connect(build, servers.url(timeout="500ms"))
+    client.insist("add n")
+    servers.replica("n").freeze()
+    answer = client.call("add n")
+    assert answer.status == "outcome_unknown"
+    assert "replica" in answer.message
+
+
+def test_a_resend_waits_for_the_replica_too(build, start):
+    servers = start(Single, replicas=1)
+    proxy = start(Proxy, servers)
+    client = connect(build, proxy.url(timeout="500ms"))
+    client.insist("add warm")
+    servers.replica().freeze()
+    proxy.inject(Fault.DROP_REPLY)
+    assert client.call("add n").status == "outcome_unknown"
+    assert proxy.counts[Fault.DROP_REPLY] == servers.number("n") == 1
+
+
+def test_durability_primary_does_not_wait(build, start):
+    servers = start(Single, replicas=1)
+    servers.replica().freeze()
+    client = connect(build, servers.url(durability="primary", timeout="30s"))
+    assert [client.must("add n") for _ in range(20)] == list(range(1, 21))
+    assert servers.primary().calls("wait") < 20 and "replica" not in client.log
+
+
+def test_one_wait_serves_many_adds(build, start):
+    servers = start(Single, replicas=1)
+    report = Load(build, servers, count=6400).assert_exact()
+    assert 100 < servers.primary().calls("wait") < report.ok / 2
+    assert int(servers.replica().call("GET", HOT)) == report.ok
+
+
+@pytest.mark.topologies
+def test_writes_go_on_without_the_replica_and_wait_for_it_again(build, start, topology):
+    servers = start(topology, replicas=1)
+    load = Load(build, servers, pause_ms=5)
+    load.wait_for_progress()
+    primary, replica = servers.primary(HOT), servers.replica(HOT)
+    replica.kill()
+    wait_until(lambda: "unreplicated" in load.process.stderr, "a warning")
+    load.wait_for_progress()
+
+    replica.start()
+    if topology != "cluster":
+        replica.follow(primary)
+    replica.wait_following(primary)
+    waits = primary.calls("wait")
+    wait_until(lambda: primary.calls("wait") > waits + 50, "writes to wait again")
+    load.assert_exact()
+
+
+def test_a_replica_that_joins_later_is_waited_for(build, start):
+    servers, other = start(Single), start(Single)
+    load = Load(build, servers, threads=2, pause_ms=5)
+    load.wait_for_progress(10)
+    other.primary().follow(servers.primary())
+    wait_until(lambda: servers.primary().calls("wait") > 20, "writes to wait")
+    load.assert_exact()
