@@ -1,0 +1,146 @@
+/* Locks: exclusive, shared, or with a number of permits. The lock NAME is the key lock:NAME, and it
+ * and a plain SET NX PX lock on that key exclude each other.
+ *
+ * Each grant is a handle with a lease, which renews itself until the handle is released. Waiters
+ * are served in order. Locks are not re-entrant: a second acquire waits for the first's release.
+ */
+#ifndef TALLIS_LOCK_H
+#define TALLIS_LOCK_H
+
+#include <tallis/common.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A `wait_ms` with no end. */
+#define TALLIS_LOCK_FOREVER (-1)
+
+#define TALLIS_LOCK_TTL_DEFAULT_MS 30000
+#define TALLIS_LOCK_TTL_MIN_MS 10
+#define TALLIS_LOCK_PERMITS_MAX 1000000
+
+/* The largest value of a fenced write, in bytes. */
+#define TALLIS_LOCK_VALUE_MAX 16777216
+
+typedef struct tallis_lock tallis_lock;
+
+/* Says why a lock was lost, at most once, on the callback thread. It may release the lock. */
+typedef void tallis_lock_lost_fn(void *context, const tallis_error *reason);
+
+typedef struct tallis_lock_options {
+    size_t size;
+    /* Holders that all ask for `shared`, or all for the same number of permits, hold the lock
+     * together. With neither, it has one holder. */
+    bool shared;
+    bool fixed; /* the lease does not renew itself */
+    int64_t permits;
+    int64_t ttl_ms; /* the lease, which is how long a crashed holder keeps others out */
+    /* A lease that has not been renewed counts as lost this long before it ends: at most three
+     * quarters of it, and by default a tenth, up to a second. */
+    int64_t notice_ms;
+    tallis_lock_lost_fn *on_lost;
+    void *lost_context;
+} tallis_lock_options;
+
+typedef struct tallis_lock_info {
+    size_t size;
+    int64_t holders; /* 0 if the lock is free */
+    int64_t waiters;
+    int64_t permits; /* that it is held with: 1 if exclusive, and 0 if shared or free */
+    int64_t ttl_ms;  /* until the last lease ends; -1 if another program set the key for ever */
+    bool foreign;    /* another program's lock holds the key */
+    /* "PID@HOST" of the holder with the longest lease, or the start of a foreign lock's value. */
+    char holder[128];
+} tallis_lock_info;
+
+/* `lock` is yours to release, and NULL after a failure. */
+typedef void tallis_lock_fn(void *context, const tallis_error *error, tallis_lock *lock);
+
+/* Gets the value of a key, whose data is NULL if there is none, and points *next at a new one,
+ * which must stay valid until tallis_lock_update() returns. Returns false to write nothing. */
+typedef bool tallis_lock_update_fn(void *context, tallis_bytes value, tallis_bytes *next);
+
+/* Takes the lock, waiting for up to `wait_ms`. With 0 it tries once, and gives TALLIS_CONFLICT if
+ * the lock is taken or others are waiting; a wait that runs out gives TALLIS_TIMED_OUT. The first
+ * request may take the client's timeout. After that a wait outlasts faults of the server.
+ *
+ * *lock is yours to release. After any failure it is NULL, and the client gives back whatever the
+ * server may have granted. */
+TALLIS_API tallis_status tallis_lock_acquire(tallis_client *client, const char *name,
+                                             int64_t wait_ms, const tallis_lock_options *options,
+                                             tallis_lock **lock, tallis_error *error);
+
+/* The callback may not be NULL. tallis_flush() does not wait for it, and tallis_close() cancels. */
+TALLIS_API tallis_status tallis_lock_acquire_async(tallis_client *client, const char *name,
+                                                   int64_t wait_ms,
+                                                   const tallis_lock_options *options,
+                                                   tallis_lock_fn *callback, void *context,
+                                                   tallis_error *error);
+
+/* Ends with TALLIS_CANCELLED this client's waits for `name` that were started with `context`, or
+ * with NULL all of them, blocking ones too. Gives TALLIS_NOT_FOUND if none was waiting. */
+TALLIS_API tallis_status tallis_lock_cancel(tallis_client *client, const char *name,
+                                            const void *context, tallis_error *error);
+
+/* Gives up the lock and frees the handle, whatever the result. TALLIS_LOST means that it had been
+ * lost. If the server cannot be reached, the client keeps trying until the lease ends.
+ *
+ * This waits for a running `on_lost` to return, and none starts afterwards. NULL is accepted.
+ * tallis_close() releases and frees the locks that are still held. */
+TALLIS_API tallis_status tallis_lock_release(tallis_lock *lock, tallis_error *error);
+
+/* Takes the handle even if it fails. `on_lost` does not run after the callback. */
+TALLIS_API tallis_status tallis_lock_release_async(tallis_lock *lock, tallis_done_fn *callback,
+                                                   void *context, tallis_error *error);
+
+/* Makes the lease last at least `ttl_ms` from now, or gives TALLIS_LOST. */
+TALLIS_API tallis_status tallis_lock_extend(tallis_lock *lock, int64_t ttl_ms, tallis_error *error);
+
+/* Whether the lock is still held. It reads only the clock, and once false stays false. It turns
+ * false before a lease can end, and within three seconds of the key's removal. */
+TALLIS_API bool tallis_lock_held(tallis_lock *lock);
+
+/* How long tallis_lock_held() can stay true without a renewal; 0 once the lock is lost. */
+TALLIS_API int64_t tallis_lock_remaining_ms(tallis_lock *lock);
+
+/* The fencing token: above that of every earlier grant of this lock, and below 2^53. */
+TALLIS_API int64_t tallis_lock_fence(const tallis_lock *lock);
+
+/* Reads the string at `key`, which from then on no earlier holder can write. *value is yours to
+ * free(), has a terminator after its *size bytes, and is NULL if there is no such key. */
+TALLIS_API tallis_status tallis_lock_read(tallis_lock *lock, const char *key, char **value,
+                                          size_t *size, tallis_error *error);
+
+/* Stores a string at `key`, which keeps its expiry. Gives TALLIS_LOST and changes nothing if the
+ * lock is lost or a later holder has read or written the key. The lock must be exclusive. */
+TALLIS_API tallis_status tallis_lock_write(tallis_lock *lock, const char *key, const void *value,
+                                           size_t size, tallis_error *error);
+
+/* The same for a program that was handed only the token: it is stale once the key has been read or
+ * written with a greater one. */
+TALLIS_API tallis_status tallis_lock_write_fenced(tallis_client *client, int64_t fence,
+                                                  const char *key, const void *value, size_t size,
+                                                  tallis_error *error);
+
+/* Acquires the lock, reads `key`, calls `update` on this thread, writes its result and releases.
+ * TALLIS_OK means that no other holder wrote in between. */
+TALLIS_API tallis_status tallis_lock_update(tallis_client *client, const char *name,
+                                            int64_t wait_ms, const tallis_lock_options *options,
+                                            const char *key, tallis_lock_update_fn *update,
+                                            void *context, tallis_error *error);
+
+/* Describes the lock as it is on the server. Set info->size first. */
+TALLIS_API tallis_status tallis_lock_status(tallis_client *client, const char *name,
+                                            tallis_lock_info *info, tallis_error *error);
+
+/* Takes the lock from its holders, who learn of it at their next renewal, and lets the first waiter
+ * in. Gives TALLIS_NOT_FOUND if it was free. */
+TALLIS_API tallis_status tallis_lock_break(tallis_client *client, const char *name,
+                                           tallis_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
