@@ -47,7 +47,7 @@ tallis_status tl_load_admit(tl_load *load, tl_op *op, tallis_error *error)
 
 void tl_load_release(tl_load *load, const tl_op *op)
 {
-    size_t left = load->counts[op->epoch] -= op->load;
+    size_t left = atomic_fetch_sub(&load->counts[op->epoch], op->load) - op->load;
     unsigned wanted = load->wanted;
     if (wanted == 0)
         return;
