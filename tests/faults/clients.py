@@ -70,7 +70,12 @@ class Client:
 
     def insist(self, line):
         """For a client whose timeout is so short that a busy machine might miss it."""
-        wait_until(lambda: self.call(line).status == "ok", f"{line} to succeed")
+        def succeeds():
+            answer = self.call(line)
+            assert answer.status in ("ok", "unavailable", "outcome_unknown"), answer.message
+            return answer.status == "ok"
+
+        wait_until(succeeds, f"{line} to succeed")
 
     def first_failure(self, name="n"):
         """The answer to opening the client, or else to its first add."""

@@ -60,7 +60,8 @@ def test_a_user_who_may_not_wait_is_told(build, start):
 def test_a_managed_service_may_deny_config_info_and_script(build, start, topology):
     servers = start(topology, replicas=1, steady=True)
     proxy = start(Proxy, servers)
-    for rules in ("-config", "-info", "-script", "-@dangerous -script"):
+    # Redis 6.2 counts all of CLUSTER as dangerous.
+    for rules in ("-config", "-info", "-script", "-@dangerous -script +cluster|slots"):
         servers.everywhere("SCRIPT", "FLUSH")
         servers.add_user("app", PASSWORD, f"~* +@all {rules}")
         env = {"TALLIS_USER": "app", "TALLIS_PASSWORD": PASSWORD}

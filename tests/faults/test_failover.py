@@ -44,6 +44,17 @@ def test_a_manual_failover(build, start, topology):
     load.assert_exact()
 
 
+def test_a_switch_is_followed_before_the_old_primary_gives_way(build, start):
+    servers = start(Sentinel, steady=True)
+    client = connect(build, servers.url(durability="primary", timeout="30s"))
+    client.must("add n")
+    # The old primary can now be neither demoted nor cleared of its clients.
+    servers.primary().call("ACL", "SETUSER", "witness", "-slaveof", "-replicaof", "-client")
+    old, new = servers.primary(), servers.failover()
+    wait_until(lambda: client.must("add later") and new.call("GET", "later"), "a write to follow")
+    assert old.is_primary
+
+
 def test_sentinels_that_are_down_or_frozen_are_passed_over(build, start):
     servers = start(Sentinel, steady=True)
     servers.sentinels[0].kill()
