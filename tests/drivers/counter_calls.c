@@ -1,11 +1,25 @@
 /* Makes one call for each line of input: "open", "add NAME", "get NAME", "buffer NAME", "flush" or
- * "close". The answer is a line of JSON and a line with the error's message, if any.
+ * "close". The answer is a line of JSON and a line with the error's message, if any. After "break",
+ * a write to any socket that is open gives EPIPE.
  */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #include "support/driver.h"
+
+enum {
+    FIRST_SOCKET = 3,
+    LAST_SOCKET = 63
+};
+
+static tallis_status break_sockets(void)
+{
+    for (int fd = FIRST_SOCKET; fd <= LAST_SOCKET; fd++)
+        shutdown(fd, SHUT_WR);
+    return TALLIS_OK;
+}
 
 static tallis_status perform(tallis_client **client, const char *verb, const char *name,
                              int64_t *value, tallis_error *error)
@@ -20,6 +34,8 @@ static tallis_status perform(tallis_client **client, const char *verb, const cha
         return tallis_counter_add_buffered(*client, name, 1, error);
     if (strcmp(verb, "flush") == 0)
         return tallis_flush(*client, error);
+    if (strcmp(verb, "break") == 0)
+        return break_sockets();
     if (strcmp(verb, "close") != 0)
         test_die("there is no call named %s", verb);
     tallis_client *closing = *client;

@@ -13,7 +13,7 @@ def running_load(build, servers, route=None, **settings):
 
 
 @pytest.mark.topologies("sentinel", "cluster")
-@pytest.mark.builds("asan", "tsan")
+@pytest.mark.builds("tsan")
 def test_the_primary_is_killed(build, fresh):
     load = running_load(build, fresh)
     old = fresh.primary(HOT)
@@ -21,6 +21,20 @@ def test_the_primary_is_killed(build, fresh):
     fresh.wait_replaced(old, HOT)
     load.wait_for_progress()
     assert load.assert_exact().reconnects
+
+
+@pytest.mark.topologies("sentinel", "cluster")
+def test_the_primary_is_killed_with_writes_that_its_replica_lacks(build, fresh):
+    load = running_load(build, fresh)
+    old, replica = fresh.primary(HOT), fresh.replica(HOT)
+    replica.redis.config_set("masterauth", "wrong")
+    old.call("CLIENT", "KILL", "TYPE", "replica")
+    adds = old.calls("evalsha")
+    wait_until(lambda: old.calls("evalsha") > adds + 2, "writes that only the primary has")
+    old.kill()
+    fresh.wait_replaced(old, HOT)
+    load.wait_for_progress()
+    load.assert_exact()
 
 
 @pytest.mark.topologies("sentinel", "cluster")

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from faults.clients import Client, Load, connect
-from support import Authority, Single
+from support import Authority, Single, wait_until
 from support.wait import PATIENCE
 
 PASSWORD = "hunter2-hunter2"
@@ -90,15 +90,17 @@ def test_a_missing_file_is_named(build, server, tmp_path, option):
 
 
 @pytest.mark.parametrize("secure", [False, True], ids=["plain", "tls"])
-def test_a_server_that_hangs_up_raises_no_sigpipe(build, start, authority, secure):
+def test_a_broken_connection_raises_no_sigpipe(build, start, authority, secure):
     servers = start(Single, tls=authority if secure else None)
-    load = Load(build, servers, pause_ms=1)
-    lone = connect(build, servers)
-    for count in range(1, 11):
-        load.wait_for_progress()
-        servers.primary().call("CLIENT", "KILL", "USER", "default")
-        assert lone.must("add n") == count
-    load.assert_exact()
-    servers.primary().kill()
-    lone.must("close")
-    lone.process.finish()
+    client = connect(build, servers)
+    client.must("add n")
+    # A server that was running would hang up, and the client would see that before it wrote.
+    servers.primary().freeze()
+    client.must("break")
+    client.send("add n")
+    wait_until(lambda: "Broken pipe" in client.log or client.process.returncode, "a failed write")
+    servers.primary().thaw()
+    assert client.answer().value == 2
+    client.must("break")
+    client.must("close")
+    client.process.finish()

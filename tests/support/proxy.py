@@ -82,7 +82,7 @@ class Proxy:
         self.wait_for(Fault.HOLD, expected)
 
     def cut(self):
-        """Resets every open connection."""
+        """Closes every open connection."""
         self._do(lambda: [link.client.transport.abort() for link in self._links])
 
     def stall(self):
@@ -103,7 +103,7 @@ class Proxy:
         self.half_open()
 
     def heal(self):
-        """Ends every kind of fault, and resets the connections that have lost traffic."""
+        """Ends every kind of fault, and closes the connections that have lost traffic."""
         def restore():
             self._rate, self._partitioned = 0.0, False
             self._script.clear()
