@@ -93,10 +93,12 @@ def test_a_closed_pipe_ends_quietly(tallis, server):
         assert tallis("counter", "get", "a", stdout=pipe).stderr == ""
 
 
-def test_a_closed_stdout_is_not_mistaken_for_the_connection(build, server):
+def test_a_closed_descriptor_is_not_mistaken_for_one_of_the_clients(build, server):
     result = build.run("/bin/sh", "-c", "tallis counter incr a <&- >&-", server=server, status=4)
     assert "Bad file descriptor" in result.stderr
     assert server.number("a") == 1
+    result = build.run("/bin/sh", "-c", "tallis visits import a - <&-", server=server, status=2)
+    assert "cannot read standard input: Bad file descriptor" in result.stderr
 
 
 def test_version(tallis):

@@ -10,6 +10,10 @@
 #include "message.h"
 #include "stop.h"
 
+enum {
+    PIPE_SIZE = 1 << 20
+};
+
 tallis_status cli_file_open(cli_file *file, const char *path, tallis_error *error)
 {
     bool standard = strcmp(path, "-") == 0;
@@ -22,6 +26,9 @@ tallis_status cli_file_open(cli_file *file, const char *path, tallis_error *erro
         return cli_fail(error, TALLIS_INVALID, "cannot open %s: %s", file->name, strerror(errno));
     if (S_ISDIR(facts.st_mode) && !standard)
         return cli_fail(error, TALLIS_INVALID, "%s is a directory", file->name);
+    /* With a larger pipe, its writer and we take fewer turns. */
+    if (S_ISFIFO(facts.st_mode))
+        (void)fcntl(file->descriptor, F_SETPIPE_SZ, PIPE_SIZE);
     file->regular = S_ISREG(facts.st_mode);
     file->size = file->regular ? (uint64_t)facts.st_size : 0;
     return TALLIS_OK;

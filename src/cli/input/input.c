@@ -11,6 +11,7 @@
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 enum {
+    PAGE = 4096,
     READ_SIZE = 256 << 10 /* stays in the processor's cache between the kernel and the reader */
 };
 
@@ -52,23 +53,30 @@ void cli_input_close(cli_input *input)
     free(input);
 }
 
-/* Leaves room for a read, and for a NUL after it. */
+/* Leaves room for a read, and for a NUL after it. What is held moves so as to end on a page's
+ * boundary, since some processors copy three times as fast to one. */
 static bool make_room(cli_input *input)
 {
-    if (input->start > 0) {
-        input->end -= input->start;
-        input->searched -= input->start;
-        memmove(input->buffer, input->buffer + input->start, input->end);
-        input->start = 0;
-    }
-    if (input->capacity - input->end > READ_SIZE)
+    if (input->start < PAGE && input->capacity - input->end > READ_SIZE)
         return true;
-    size_t capacity = input->end + input->end / 2 + 2 * (size_t)READ_SIZE;
-    char *buffer = realloc(input->buffer, capacity);
-    if (!buffer)
-        return false;
+    size_t held = input->end - input->start;
+    size_t end = (held + PAGE - 1) / PAGE * PAGE;
+    char *buffer = input->buffer;
+    if (input->capacity <= end + READ_SIZE) {
+        size_t capacity = 2 * (end + READ_SIZE);
+        buffer = aligned_alloc(PAGE, capacity);
+        if (!buffer)
+            return false;
+        input->capacity = capacity;
+    }
+    if (held > 0)
+        memmove(buffer + end - held, input->buffer + input->start, held);
+    if (buffer != input->buffer)
+        free(input->buffer);
     input->buffer = buffer;
-    input->capacity = capacity;
+    input->searched = end - (input->end - input->searched);
+    input->start = end - held;
+    input->end = end;
     return true;
 }
 
@@ -132,10 +140,10 @@ static size_t take_lines(cli_input *input, tallis_bytes *lines, size_t capacity)
 static bool switch_to_carriage_returns(cli_input *input)
 {
     if (input->line_number > 0 || input->line_end == '\r' || input->searched < input->end ||
-        !memchr(input->buffer, '\r', input->end))
+        !memchr(input->buffer + input->start, '\r', input->end - input->start))
         return false;
     input->line_end = '\r';
-    input->searched = 0;
+    input->searched = input->start;
     return true;
 }
 
@@ -192,12 +200,12 @@ tallis_status cli_input_whole(const char *path, size_t limit, char **text, size_
     if (status != TALLIS_OK)
         return status;
     cli_read result = CLI_READ_DATA;
-    while (result == CLI_READ_DATA && input->end <= limit)
+    while (result == CLI_READ_DATA && input->end - input->start <= limit)
         result = read_more(input, cli_deadline_after(CLI_FOREVER), error);
     if (result == CLI_READ_END) {
-        input->buffer[input->end] = '\0';
-        *text = input->buffer;
-        *size = input->end;
+        *size = input->end - input->start;
+        *text = memmove(input->buffer, input->buffer + input->start, *size);
+        (*text)[*size] = '\0';
         input->buffer = NULL;
     } else if (result == CLI_READ_DATA) {
         status =
