@@ -20,8 +20,7 @@ typedef struct tallis_visits_options {
     const char *zone;     /* an IANA name such as "Europe/Paris"; the default is UTC */
     int64_t retention_ms; /* how long a day is kept after it ends; the default is for ever */
 
-    /* When an added visit happened, in one of two forms. The default is now, by the server's clock.
-     */
+    /* When an added visit happened, in one of two forms; by default now, on the server's clock. */
     int64_t time_s; /* since 1970 UTC */
     /* "2015-05-17T10:05:03+02:00", "17/May/2015:10:05:03 +0200" or "@1431849903". The first form
      * may stop after the minutes or the date, and with no offset or "Z" it is the site's time. */

@@ -1,4 +1,4 @@
-/* Updates: what lua/update.lua needs to raise the registers of a set on the server.
+/* Updates: what uv_update.lua needs to raise the registers of a set on the server.
  *
  * An update is two packed strings, either of which may be empty: an image, which becomes the set if
  * there is none, and packed stand-in ids for PFADD. With no ids, the image is merged in.

@@ -2,7 +2,7 @@
 -- if it merges, a scratch key.
 local batch = require("batch")
 local group = require("group")
-local update = require("update")
+local update = require("uv_update")
 
 local function width(argument)
     return argument[2] and 2 or 1
@@ -10,7 +10,7 @@ end
 
 local function add(argument, k)
     local key, ttl_ms = KEYS[k], argument[1]
-    -- On a missing key PEXPIRE only shows that it is allowed, before there is a set to leave behind.
+    -- The first PEXPIRE only shows that it is allowed, before there is a set to leave behind.
     local creates = ttl_ms ~= "0" and group.call("EXISTS", key) == 0
     if creates then
         group.call("PEXPIRE", key, ttl_ms)

@@ -143,14 +143,19 @@ static void add_notify(tl_op *op, const tallis_error *error)
 
 static const tl_kind add_kind = {.size = sizeof(add_op), .step = add_step, .notify = add_notify};
 
-static tallis_status read_when(const tallis_visits_options *options, tl_when *when,
-                               tallis_error *error)
+/* A time that `zone` would refuse must not create the site. */
+static tallis_status read_when(const tallis_visits_options *options, const tl_zone *zone,
+                               tl_when *when, tallis_error *error)
 {
     if (options->time && options->time_s != 0)
         return tl_fail(error, TALLIS_INVALID, "give `time` or `time_s`, not both");
     *when = (tl_when){options->time_s != 0 ? TL_WHEN_UTC : TL_WHEN_NOW, options->time_s};
     tallis_status status = options->time ? tl_when_parse(options->time, when, error) : TALLIS_OK;
-    return status == TALLIS_OK ? tl_time_check(when->time_s, error) : status;
+    if (status != TALLIS_OK)
+        return status;
+    int64_t time_s;
+    return zone ? tl_when_resolve(*when, zone, 0, &time_s, error)
+                : tl_time_check(when->time_s, error);
 }
 
 static tl_op *new_add(tallis_client *client, const char *site, tl_slice visitor,
@@ -164,7 +169,7 @@ static tl_op *new_add(tallis_client *client, const char *site, tl_slice visitor,
                   ? tl_fail(error, TALLIS_INVALID, "the visitor is NULL")
                   : tl_site_wish_read(client, given, &options, &wish, error);
     if (*status == TALLIS_OK)
-        *status = read_when(&options, &when, error);
+        *status = read_when(&options, wish.zone, &when, error);
     add_op *add = *status == TALLIS_OK ? tl_op_new(client, &add_kind, site, status, error) : NULL;
     if (!add)
         return NULL;

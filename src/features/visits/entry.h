@@ -1,4 +1,5 @@
-/* Entries: what lua/entries.lua adds to a site. A day's entry comes before those of its hours. */
+/* Entries: what visits_entries.lua adds to a site. A day's entry comes before those of its hours.
+ */
 #ifndef TL_VISITS_ENTRY_H
 #define TL_VISITS_ENTRY_H
 

@@ -7,8 +7,8 @@
 /* When clocks go back, two hours differ only in their offset. */
 typedef struct tl_hour {
     int32_t day;
+    int16_t start_min; /* into the day; on the hour, unless the clocks changed in mid-hour */
     int16_t offset_min;
-    int16_t hour;
 } tl_hour;
 
 /* An hour with the times that it holds: from `start_s` to just before `end_s`. */

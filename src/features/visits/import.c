@@ -1,5 +1,4 @@
-/* Importing a log: its bytes become lines in a window, and the ledger decides which of them count.
- */
+/* Importing a log: its bytes become lines in a window, and the ledger decides which count. */
 #include <stdlib.h>
 
 #include "base/arguments.h"

@@ -1,5 +1,4 @@
-/* The ledger: what a site remembers of the logs that it has counted, and what an import makes of
- * it.
+/* The ledger: what a site remembers of the logs that it has counted.
  *
  * Logs that might be one another form a family. Each *branch* of a family is a log that is not the
  * start of any other, and has been counted in full. So a log that a branch starts with adds
@@ -54,8 +53,7 @@ bool tl_ledger_set(tl_ledger *ledger, size_t index, const tl_span *span, tl_slic
 
 void tl_ledger_clear(tl_ledger *ledger);
 
-/* A span as stored: seven decimal numbers with a space after all but the last, which is the cursor.
- */
+/* A span as stored: seven decimal numbers with spaces between them. The last is the cursor. */
 typedef struct tl_span_text {
     char text[7 * sizeof "-9223372036854775808"];
     size_t size;

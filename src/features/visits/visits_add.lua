@@ -1,7 +1,7 @@
--- Adds visits in one hour. A group is {created_us, {day's entry, hour's entry}}, and its keys are the
--- site's, its days and the entries'. Gives false if the site has been deleted.
+-- Adds visits in one hour. A group is {created_us, {day's entry, hour's entry}}, and its keys are
+-- the site's, its days and the entries'. Gives false if the site has been deleted.
 local batch = require("batch")
-local entries = require("entries")
+local entries = require("visits_entries")
 local group = require("group")
 
 local function add(argument, k)

@@ -1,12 +1,12 @@
 -- Writes one part of a span and moves its branch's cursor, if the branch is as the importer thinks.
 --
--- A group is {created_us, keys, change, entries}. Its keys are the site's, its days, its logs, their
--- ends, a scratch key and the entries'. It gives "gone" if the site has been deleted, "moved" if the
--- branch has changed, and otherwise {cursor, entries taken, views counted, views expired}.
+-- A group is {created_us, number of keys, change, entries}. Its keys are the site's, its days, its
+-- logs, their ends, a scratch key and the entries'. It gives "gone" if the site has been deleted,
+-- "moved" if the branch has changed, or {cursor, entries taken, views counted, views expired}.
 local batch = require("batch")
-local entries = require("entries")
+local entries = require("visits_entries")
 local group = require("group")
-local ledger = require("ledger")
+local ledger = require("visits_ledger")
 local call = group.call
 
 -- In update.apply()'s unit. With the entry that overdraws it, this is a few milliseconds at worst.
@@ -33,8 +33,8 @@ local function apply_retention(site, logs, ends, family, expiry_ms)
     end
 end
 
--- `expected` is the branch's span, or "" for a new branch. `span` is the next one without its cursor,
--- which is `last` if every entry is taken. `marks` is "" if they stay as they are.
+-- `expected` is the branch's span, or "" for a new branch. `span` is the next one without its
+-- cursor, which is `last` if every entry is taken. `marks` is "" if they stay as they are.
 local function import(argument, k)
     local site = entries.site(k, argument[1])
     if not site then

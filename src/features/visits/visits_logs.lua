@@ -1,8 +1,8 @@
--- Gives the span and the marks of each branch of a family. A group is the family's name, and its key
--- is the site's logs.
+-- Gives the span and the marks of each branch of a family. A group is the family's name, and its
+-- key is the site's logs.
 local batch = require("batch")
 local group = require("group")
-local ledger = require("ledger")
+local ledger = require("visits_ledger")
 
 local function read(family, k)
     local branches = {}

@@ -19,8 +19,7 @@ typedef struct tl_zone {
     tl_stretch stretches[]; /* in order, and covering all time; the rule governs the last */
 } tl_zone;
 
-/* Loads an IANA zone from TZDIR or /usr/share/zoneinfo. "UTC" needs no file. Release it with
- * free(). */
+/* Loads an IANA zone from TZDIR or /usr/share/zoneinfo. "UTC" needs no file. Yours to free. */
 tallis_status tl_zone_load(const char *name, tl_zone **zone, tallis_error *error);
 
 /* A stretch that holds `time_s`. Its offset is whole minutes, and less than a day. */

@@ -5,8 +5,7 @@
 
 #include "base/bytes.h"
 
-/* The times from `start_s` to just before `end_s`, during which clocks are `offset_s` ahead of UTC.
- */
+/* From `start_s` to just before `end_s`, clocks are `offset_s` ahead of UTC. */
 typedef struct tl_stretch {
     int64_t start_s;
     int64_t end_s;

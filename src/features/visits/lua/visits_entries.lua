@@ -1,9 +1,10 @@
 -- Adding views and visitors to a site.
 --
--- An entry is {order, expiry_ms, name, views, image, ids}. A day's has the day's number as its name,
--- false as its views, and one key: its visitors. An hour's has two: its visitors and its day's views.
+-- An entry is {order, expiry_ms, name, views, image, ids}. A day's has the day's number as its
+-- name, false as its views, and one key: its visitors. An hour's has two: its visitors and its
+-- day's views.
 local call = require("group").call
-local update = require("update")
+local update = require("uv_update")
 local entries = {}
 
 local DAY_MS = 86400000
@@ -65,8 +66,8 @@ local function prepare(site, entry, k)
     return work
 end
 
--- Applies entries, whose keys start at KEYS[k], until `budget` is spent. Views come last, so an error
--- leaves none counted. Gives how many entries it took, and the views counted and left out as expired.
+-- Applies entries, whose keys start at KEYS[k], until `budget` is spent. Views come last, so an
+-- error leaves none counted. Gives how many entries it took, and the views counted and expired.
 function entries.apply(site, list, k, budget)
     local taken, counted, expired = 0, 0, 0
     local hours, keys = {}, {}

@@ -1,5 +1,5 @@
--- A site's record of imported logs, which ledger.h explains. In the hash, FAMILY holds the number of
--- branches, FAMILY:N the latest span of branch N, from 0, and FAMILY:N:marks its marks.
+-- A site's record of imported logs, which ledger.h explains. In the hash, FAMILY holds the number
+-- of branches, FAMILY:N the latest span of branch N, from 0, and FAMILY:N:marks its marks.
 local call = require("group").call
 local ledger = {}
 

@@ -1,0 +1,170 @@
+"""Views stay exact when importers die, race or lose their server."""
+
+import pytest
+
+from support import Fault, Single, wait_until
+from visits.logs import DAY, MAY_17, Site, assert_exact, make, stored, text
+
+# Only a part of an import names this key.
+PART = b"log-ends"
+
+COMMANDS = ("+del +exists +get +hdel +hget +hgetall +hincrby +hlen +hmget +hset "
+            "+pexpireat +pfadd +pfcount +pfmerge +pttl +set +unlink +zadd +zrangebyscore +zrem "
+            "+zremrangebyscore")
+ENGINE = "+eval +evalsha +mget +time +hello +ping +info +role +wait"
+
+
+def write(folder, lines, name="log"):
+    (folder / name).write_text(text(lines))
+    return folder / name
+
+
+def many_parts(seed=1):
+    return make(3000, seed, span=60 * DAY, shuffled=True)
+
+
+def kill_after_one_part(tallis, proxy, site, log):
+    """The part runs, and the importer dies without hearing of it."""
+    before = site.total()
+    proxy.inject(Fault.SILENCE, PART)
+    importer = tallis.start("visits", "import", site.name, log, server=proxy)
+    wait_until(lambda: site.total() > before, "a part to be written")
+    importer.kill()
+
+
+@pytest.fixture
+def site(tallis):
+    """A site on servers that have the scripts, so that the first request to name one runs it."""
+    Site(tallis, "site").feed(make(1))
+    tallis("visits", "delete", "site")
+    return Site(tallis)
+
+
+@pytest.mark.topologies("single", "cluster")
+def test_an_import_that_is_killed_again_and_again_ends_exact(tmp_path, server, proxy, tallis, site):
+    lines = many_parts()
+    for count in (1500, 1500, 3000, 3000):
+        kill_after_one_part(tallis, proxy, site, write(tmp_path, lines[:count]))
+        assert site.total() < 1500
+    site.feed(lines[:700])
+    site.feed(lines)
+    assert_exact(site, server, lines, "hour")
+
+
+def test_a_log_that_forked_is_finished_after_a_kill(tmp_path, server, proxy, tallis, site):
+    shared = many_parts()
+    first, second = shared + make(300, seed=2), shared + make(200, seed=3)
+    site.feed(first)
+    follower = tallis.start("visits", "import", "site", "-", server=proxy)
+    proxy.inject(Fault.STALL, b"visits:logs")
+    follower.write(text(shared))
+    proxy.wait_for(Fault.STALL)
+    proxy.inject(Fault.SILENCE, PART)
+    follower.write(text(second[len(shared):]))
+    wait_until(lambda: site.total() > len(first), "a part to be written")
+    follower.kill()
+    assert site.total() < len(first + second)
+    site.feed(second)
+    assert_exact(site, server, first + second, "hour")
+
+
+def test_a_part_from_a_dead_importer_that_arrives_late_adds_nothing(
+        tmp_path, server, proxy, tallis, site):
+    lines = many_parts()
+    proxy.inject(Fault.HOLD, PART)
+    proxy.inject(Fault.CUT, PART, times=10000)
+    importer = tallis.start("visits", "import", "site", write(tmp_path, lines), server=proxy)
+    wait_until(lambda: proxy.held, "a part to be held")
+    importer.kill()
+    assert site.feed(lines)["counted"] == len(lines)
+    proxy.release()
+    assert b"moved" in proxy.late_replies[-1]
+    assert_exact(site, server, lines)
+
+
+@pytest.mark.topologies
+def test_racing_importers_on_a_bad_network_count_each_line_once(tmp_path, server, proxy, tallis):
+    lines = many_parts()
+    other = lines[:1000] + many_parts(seed=2)[:500]
+    logs = [write(tmp_path, content, str(index))
+            for index, content in enumerate((lines, lines, lines[:2000], other))]
+    proxy.inject(Fault.DROP_REPLY, PART, times=3)
+    proxy.randomize(0.1)
+    importers = [tallis.start("visits", "import", "site", log, server=proxy) for log in logs]
+    assert sum(int(importer.finish().stdout) for importer in importers) == len(lines + other)
+    assert proxy.counts[Fault.DROP_REPLY] >= 3
+    assert_exact(Site(tallis), server, lines + other, "hour")
+
+
+@pytest.mark.parametrize("fault", [Fault.DROP_REPLY, Fault.LATE])
+def test_a_visit_whose_request_is_repeated_counts_once(server, proxy, tallis, fault):
+    tallis("visits", "add", "site", "ada")
+    proxy.inject(fault, b"visits:views")
+    tallis("visits", "add", "site", "ada", server=proxy)
+    proxy.wait_for(fault)
+    assert Site(tallis).total() == 2
+
+
+@pytest.mark.topologies("sentinel", "cluster")
+def test_acknowledged_lines_survive_the_primary(fresh, tallis):
+    site, lines = Site(tallis), many_parts()
+    follower = tallis.start("visits", "import", "site", "-")
+    follower.write(text(lines[:1500]))
+    wait_until(lambda: site.total() > 0, "the first part")
+    primary = fresh.primary("site")
+    primary.kill()
+    follower.write(text(lines[1500:]))
+    fresh.wait_replaced(primary, "site")
+    follower.finish(None)
+    site.feed(lines)
+    assert_exact(site, fresh, lines, "hour")
+
+
+@pytest.mark.topologies("cluster")
+def test_an_import_follows_its_slot(fresh, tallis):
+    site, lines = Site(tallis), make(400)
+    follower = tallis.start("visits", "import", "site", "-")
+    follower.write(text(lines[:200]))
+    wait_until(lambda: site.total() == 200, "the first lines")
+    move = fresh.begin_move("site")
+    move.migrate(*stored(fresh)[::2])
+    follower.write(text(lines[200:]))
+    assert site.total() == 200
+    move.finish()
+    assert follower.finish().stdout == "400\n"
+    assert_exact(site, fresh, lines, "hour")
+
+
+def test_a_damaged_key_stops_a_part_before_any_view(server, tallis):
+    site, lines = Site(tallis), make(300)
+    tallis("visits", "add", "site", "ada", "--at", f"@{MAY_17 + 2 * DAY}")
+    [damaged] = server.names("tallis:visits:views:*")
+    server.call("HSET", damaged, "05:00+00:00", "many")
+    assert damaged in site.feed(lines, status=3)["error"]["message"]
+    server.call("HDEL", damaged, "05:00+00:00")
+    assert site.total() == 1
+    assert site.feed(lines)["counted"] == 300
+
+
+def test_the_documented_permissions_suffice_and_a_refusal_counts_nothing(fresh, tallis):
+    lines = make(3000, span=60, clients=60000) + make(3000, 2, span=60, clients=60000)
+    options = ("--retention", "9000d")
+    Site(tallis).feed(lines[:3000], *options)
+    for denied in ("hset", "hincrby", "pexpireat", "pfmerge", "zadd"):
+        fresh.add_user("app", "secret", f"~* {ENGINE} {COMMANDS} -{denied}")
+        refusal = Site(tallis).feed(lines, server=fresh.url("app", "secret"), status=3)
+        assert denied in refusal["error"]["message"].lower()
+        assert Site(tallis).total() == 3000
+    fresh.add_user("app", "secret", f"~* {ENGINE} {COMMANDS}")
+    for words in (("import", "site", "-"), ("add", "site", "ada"),
+                  ("report", "site", "--by", "hour"), ("delete", "site")):
+        tallis("visits", *words, input=text(lines), server=fresh.url("app", "secret"))
+    assert stored(fresh) == []
+
+
+def test_a_server_that_may_evict_anything_is_refused(start, tallis):
+    server = start(Single, config={"maxmemory": "100mb", "maxmemory-policy": "allkeys-lru"})
+    for words in (("add", "site", "ada"), ("import", "site", "-")):
+        done = tallis("visits", *words, input=text(make(1)), server=server, status=3)
+        assert "allkeys-lru" in done.stderr
+    assert stored(server) == []
