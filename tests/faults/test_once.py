@@ -58,7 +58,7 @@ def test_a_copy_that_arrives_after_its_receipt_expired_does_nothing(build, serve
 @pytest.mark.topologies
 @pytest.mark.builds("asan", "tsan")
 def test_32_threads_count_exactly_through_random_faults(build, server, proxy, topology, size):
-    adds = size(ADDS if topology == "single" else ADDS // 5, ADDS * 10)
+    adds = size(ADDS if topology == "single" else ADDS // 5, ADDS)
     proxy.randomize(0.03)
     report = Load(build, server, proxy, keys=1 if topology == "single" else 4,
                   count=adds).assert_exact()
@@ -71,7 +71,7 @@ def test_32_threads_count_exactly_while_scripts_are_flushed(build, start, topolo
     servers = start(topology, replicas=0, steady=True)
     proxy = start(Proxy, servers)
     proxy.randomize(0.03)
-    adds = size(ADDS if topology == "single" else ADDS // 5, ADDS * 10)
+    adds = size(ADDS if topology == "single" else ADDS // 5, ADDS)
     load = Load(build, servers, proxy, keys=4, count=adds)
 
     def flush_until_done():

@@ -25,7 +25,8 @@ def test_a_resend_waits_for_the_replica_too(build, start):
     servers.replica().freeze()
     proxy.inject(Fault.DROP_REPLY)
     assert client.call("add n").status == "outcome_unknown"
-    assert proxy.counts[Fault.DROP_REPLY] == servers.number("n") == 1
+    proxy.wait_for(Fault.DROP_REPLY)
+    assert servers.number("n") == 1
 
 
 def test_durability_primary_does_not_wait(build, start):
