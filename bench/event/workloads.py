@@ -1,0 +1,21 @@
+"""Event counters: every caller queues +1, again and again, and workers apply it all."""
+
+from harness import Result, Run, Workload, expect, node, program
+
+
+def check_total(run: Run, result: Result) -> None:
+    total = 0
+    for primary in run.server.primaries():
+        reads = primary.raw.pipeline(transaction=False)
+        for key in primary.raw.keys("key:*"):
+            reads.get(key)
+        total += sum(map(int, reads.execute()))
+    expect(total, result["total"], "the counters' total")
+
+
+WORKLOADS = [
+    Workload("events", program("event/ours", mode="async"), node("event/node_redis"),
+             "node-redis: XADD; XREADGROUP, INCRBY, XACK", 4, check_total,
+             {"callers": 512, "keys": 1, "sample": 16}, sizes=["keys"],
+             command=["event", "incr", "score"]),
+]

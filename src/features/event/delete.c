@@ -1,0 +1,61 @@
+/* Removing an event counter with all that belongs to it. */
+#include "features/event/layout.h"
+#include "scripts.h"
+
+enum {
+    DELETE_WEIGHT = 8
+};
+
+static void encode(const tl_group *group, tl_request *request)
+{
+    tl_event_declare(request, group->first, TL_EVENT_COUNTER, TL_EVENT_REJECTIONS);
+    tl_pack_bool(&request->args, true);
+}
+
+static void decode(const tl_group *group, tl_unpack *result)
+{
+    (void)group;
+    tl_unpack_int(result);
+}
+
+static void notify(tl_op *op, const tallis_error *error)
+{
+    ((tallis_done_fn *)op->callback)(op->context, error);
+}
+
+static const tl_kind delete_kind = {
+    .size = sizeof(tl_op),
+    .flags = TL_ONCE | TL_REPLICATED,
+    .script = &tl_script_event_delete,
+    .encode = encode,
+    .decode = decode,
+    .notify = notify,
+};
+
+static tl_op *new_delete(tallis_client *client, const char *name, tallis_status *status,
+                         tallis_error *error)
+{
+    tl_op *op = tl_op_new(client, &delete_kind, name, status, error);
+    if (op)
+        op->weight = DELETE_WEIGHT;
+    return op;
+}
+
+tallis_status tallis_event_delete(tallis_client *client, const char *name, tallis_error *error)
+{
+    tallis_status status;
+    tl_op *op = new_delete(client, name, &status, error);
+    if (op)
+        status = tl_call(op, error);
+    tl_op_free(op);
+    return status;
+}
+
+tallis_status tallis_event_delete_async(tallis_client *client, const char *name,
+                                        tallis_done_fn *callback, void *context,
+                                        tallis_error *error)
+{
+    tallis_status status;
+    tl_op *op = new_delete(client, name, &status, error);
+    return op ? tl_submit(op, (tl_callback *)callback, context, error) : status;
+}

@@ -1,0 +1,35 @@
+-- Tells what became of an entry: {fate, the counter's value, the indexes that were rejected}.
+local batch = require("batch")
+local group = require("group")
+local store = require("event_store")
+
+local call = group.call
+
+-- As wait.c numbers them. FORGOTTEN is TAKEN, but with rejections that may have been dropped.
+local WAITING, TAKEN, FORGOTTEN, MISSING = 0, 1, 2, 3
+
+local function find_rejections(key, id)
+    local indexes, latest = {}, call("LINDEX", key, "-1")
+    if not latest or store.precedes(latest, id) then
+        return TAKEN, indexes
+    end
+    local rejections, start = call("LRANGE", key, "0", "-1"), id .. " "
+    for _, rejection in ipairs(rejections) do
+        if string.sub(rejection, 1, #start) == start then
+            indexes[#indexes + 1] = tonumber(string.match(rejection, "^%d+", #start + 1))
+        end
+    end
+    local whole = #rejections < store.REJECTIONS_MAX or store.precedes(rejections[1], id)
+    return whole and TAKEN or FORGOTTEN, indexes
+end
+
+return batch.read(group.each(5, function(id, k)
+    local value = store.value(KEYS[k])
+    if call("XRANGE", KEYS[k + 1], id, id)[1] then
+        return { WAITING, value, {} }
+    elseif store.precedes(store.state(KEYS[k + 2]).cursor, id) then
+        return { MISSING, value, {} }
+    end
+    local fate, indexes = find_rejections(KEYS[k + 4], id)
+    return { fate, value, indexes }
+end))

@@ -1,0 +1,14 @@
+-- Gives {value, backlog, its age, events applied, events rejected} for each counter.
+local batch = require("batch")
+local group = require("group")
+local store = require("event_store")
+
+local call = group.call
+
+return batch.read(group.each(3, function(_, k)
+    local value, queue, state = store.value(KEYS[k]), KEYS[k + 1], store.state(KEYS[k + 2])
+    local oldest = call("XRANGE", queue, "-", "+", "COUNT", "1")[1]
+    local backlog = oldest and call("XLEN", queue) + state.surplus or 0
+    local age_ms = oldest and math.max(0, store.now_ms() - store.id(oldest[1])) or 0
+    return { value, backlog, age_ms, state.applied, state.rejected }
+end))

@@ -1,0 +1,37 @@
+/* The keys of an event counter, and the text in them. docs/events.md describes both. */
+#ifndef TL_EVENT_LAYOUT_H
+#define TL_EVENT_LAYOUT_H
+
+#include <tallis/event.h>
+
+#include "engine/op.h"
+
+/* In the order in which scripts get them. */
+typedef enum tl_event_role {
+    TL_EVENT_COUNTER,
+    TL_EVENT_QUEUE, /* also names the channel on which workers announce a step */
+    TL_EVENT_STATE,
+    TL_EVENT_LOG,
+    TL_EVENT_REJECTIONS
+} tl_event_role;
+
+/* Appends the name of a key that belongs to the counter at `key`, and lies in its slot. */
+void tl_event_key(tl_buffer *out, const tallis_client *client, tl_event_role role, tl_slice key);
+
+/* Declares the keys of the op's counter from `first` to `last`. */
+void tl_event_declare(tl_request *request, const tl_op *op, tl_event_role first,
+                      tl_event_role last);
+
+/* Appends what the name of every queue starts with. */
+void tl_event_queue_stem(tl_buffer *out, const tallis_client *client);
+
+/* Replaces *key with that of the counter whose queue this is. False if there is none, or if
+ * key->failed. */
+bool tl_event_counter_of(tl_buffer *key, const tallis_client *client, tl_slice queue);
+
+void tl_event_format(tl_buffer *out, tallis_event event);
+
+/* Reads a stream id, which leaves the index 0. */
+bool tl_event_id_parse(tl_slice text, tallis_event_id *id);
+
+#endif

@@ -1,0 +1,62 @@
+-- Reading what an event counter stores. A group's keys are the first few of these, in this order:
+-- the counter, its queue, its state, its log and its rejections. docs/events.md has their formats.
+local call = require("group").call
+local int64 = require("int64")
+
+local store = { REJECTIONS_MAX = 1000, LIFE_SECONDS = "2592000" }
+
+-- The counter's value, as a decimal string.
+function store.value(key)
+    local value = call("GET", key) or "0"
+    if not int64.valid(value) then
+        error("value is not an integer or out of range", 0)
+    end
+    return value
+end
+
+-- The queue has `surplus` more events than entries, and none after `cursor` has been taken from it.
+-- The log holds `logged` events.
+function store.state(key)
+    local surplus, cursor, applied, rejected, logged =
+        string.match(call("GET", key) or "0 0-0 0 0 0", "^(%d+) (%d+%-%d+) (%d+) (%d+) (%d+)")
+    if not surplus then
+        error("WRONGTYPE its state key holds something else", 0)
+    end
+    return {
+        surplus = tonumber(surplus),
+        cursor = cursor,
+        applied = tonumber(applied),
+        rejected = tonumber(rejected),
+        logged = tonumber(logged),
+    }
+end
+
+-- The state lasts for 30 days, or for as long as the backlog cannot be counted without it.
+function store.save(key, state)
+    local text = string.format("%d %s %d %d %d",
+        state.surplus, state.cursor, state.applied, state.rejected, state.logged)
+    if state.surplus > 0 then
+        call("SET", key, text)
+    else
+        call("SET", key, text, "EX", store.LIFE_SECONDS)
+    end
+end
+
+-- The two numbers of the stream id with which `text` starts.
+function store.id(text)
+    local time, sequence = string.match(text, "^(%d+)%-(%d+)")
+    return tonumber(time), tonumber(sequence)
+end
+
+function store.precedes(a, b)
+    local a_time, a_sequence = store.id(a)
+    local b_time, b_sequence = store.id(b)
+    return a_time < b_time or (a_time == b_time and a_sequence < b_sequence)
+end
+
+function store.now_ms()
+    local now = call("TIME")
+    return now[1] * 1000 + math.floor(now[2] / 1000)
+end
+
+return store

@@ -1,0 +1,35 @@
+-- Sums that are exact over 64 bits. A number is high * 1e9 + low, where each part has any sign, so
+-- adding two is adding their parts. That is exact for millions of additions.
+local wide = {}
+
+local BASE = 1e9
+
+-- Gives nil unless the text is an optional sign and digits.
+function wide.parse(text)
+    local sign, digits = string.match(text, "^([+-]?)(%d+)$")
+    if not digits then
+        return nil
+    end
+    local high = #digits > 9 and tonumber(string.sub(digits, 1, -10)) or 0
+    local low = tonumber(string.sub(digits, -9))
+    if sign == "-" then
+        return -high, -low
+    end
+    return high, low
+end
+
+-- The distance to an end of the range is exact whenever it is small enough to matter.
+function wide.fits(high, low)
+    return (high - 9223372036) * BASE + low <= 854775807
+        and (high + 9223372036) * BASE + low >= -854775808
+end
+
+function wide.format(high, low)
+    local sign = high * BASE + low < 0 and -1 or 1
+    high, low = sign * high, sign * low
+    high, low = high + math.floor(low / BASE), math.abs(low % BASE)
+    local digits = high > 0 and string.format("%.0f%09d", high, low) or string.format("%d", low)
+    return sign < 0 and "-" .. digits or digits
+end
+
+return wide

@@ -1,0 +1,60 @@
+/* The counters that may have events waiting, and the steps that serve them in turn. Steps are ops
+ * on the client's own connections, so a counter costs a table entry and no more. Thread-safe. */
+#ifndef TL_EVENT_POOL_H
+#define TL_EVENT_POOL_H
+
+#include <tallis/event.h>
+
+#include "base/thread.h"
+#include "engine/timer.h"
+#include "features/event/apply.h"
+#include "features/event/drain.h"
+
+typedef struct tl_pool_counter tl_pool_counter;
+
+typedef struct tl_pool {
+    tallis_client *client;
+    tl_event_retention retention;
+    size_t steps_max;
+    bool serves_all;          /* then a counter is in the table only while it needs attention */
+    size_t named_count;       /* otherwise the table is fixed, and has so many */
+    atomic_bool sweep_wanted; /* set by anyone who may have missed a write */
+
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    tl_pool_counter *counters;
+    tl_pool_counter *ready;
+    tl_pool_counter *resting; /* until the timer fires */
+    tl_timer timer;
+    size_t steps;
+    size_t blocked; /* callers inside tl_pool_await() */
+    bool stopping;
+    tl_drain *drains;
+    tallis_event_totals totals;
+    tl_time quiet_until; /* of the log */
+} tl_pool;
+
+/* With no names, the pool serves every counter. Destroy it whether or not this succeeds. */
+tallis_status tl_pool_init(tl_pool *pool, tallis_client *client, const char *const *names,
+                           size_t count, tallis_error *error);
+
+/* Cancels the drains and waits for the steps under way. The totals stay readable. */
+void tl_pool_destroy(tl_pool *pool);
+
+/* Says that the queue with this name may have changed. One that it does not serve is ignored. */
+void tl_pool_notice(tl_pool *pool, tl_slice queue);
+
+/* The same for every counter that it was given by name. */
+void tl_pool_notice_named(tl_pool *pool);
+
+/* These enclose a sweep, which notices every queue. `failure` is NULL if it did. */
+void tl_pool_sweep_begin(tl_pool *pool);
+void tl_pool_sweep_end(tl_pool *pool, const tallis_error *failure);
+
+/* Takes a drain, sets `sweep_wanted` and rings the bell of whoever sweeps. */
+void tl_pool_add_drain(tl_pool *pool, tl_drain *drain, int bell);
+
+/* Waits for a drain that was added with `over` set to &pool->changed, and takes it back. */
+tallis_status tl_pool_await(tl_pool *pool, tl_drain *drain, tl_time deadline, tallis_error *error);
+
+#endif
