@@ -57,7 +57,7 @@ typedef struct tallis_lock_info {
 /* `lock` is yours to release, and NULL after a failure. */
 typedef void tallis_lock_fn(void *context, const tallis_error *error, tallis_lock *lock);
 
-/* Gets the value of a key, whose data is NULL if there is none, and points *next at a new one,
+/* Gets a key's value, as tallis_lock_read() gives it, and points *next at a new one,
  * which must stay valid until tallis_lock_update() returns. Returns false to write nothing. */
 typedef bool tallis_lock_update_fn(void *context, tallis_bytes value, tallis_bytes *next);
 
@@ -108,12 +108,13 @@ TALLIS_API int64_t tallis_lock_remaining_ms(tallis_lock *lock);
 TALLIS_API int64_t tallis_lock_fence(const tallis_lock *lock);
 
 /* Reads the string at `key`, which from then on no earlier holder can write. *value is yours to
- * free(), has a terminator after its *size bytes, and is NULL if there is no such key. */
+ * free(), has a terminator after its *size bytes, and is NULL if there is no such key. The lock
+ * must be exclusive. */
 TALLIS_API tallis_status tallis_lock_read(tallis_lock *lock, const char *key, char **value,
                                           size_t *size, tallis_error *error);
 
 /* Stores a string at `key`, which keeps its expiry. Gives TALLIS_LOST and changes nothing if the
- * lock is lost or a later holder has read or written the key. The lock must be exclusive. */
+ * lock is lost or a later holder has read or written the key. */
 TALLIS_API tallis_status tallis_lock_write(tallis_lock *lock, const char *key, const void *value,
                                            size_t size, tallis_error *error);
 

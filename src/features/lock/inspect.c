@@ -1,0 +1,75 @@
+/* Looking at a lock from outside, and breaking it. */
+#include <tallis/lock.h>
+
+#include "base/arguments.h"
+#include "features/lock/request.h"
+#include "scripts.h"
+
+enum {
+    STATUS_WEIGHT = 8
+};
+
+typedef struct status_op {
+    tl_op op;
+    tallis_lock_info info;
+} status_op;
+
+static void encode(const tl_group *group, tl_request *request)
+{
+    const tl_op *op = group->first;
+    tl_request_key(request, op->key);
+    tl_lock_declare_beside(request, op->client, "lock", op->key);
+    tl_pack_bool(&request->args, true);
+}
+
+static void decode(const tl_group *group, tl_unpack *result)
+{
+    tallis_lock_info *info = &((status_op *)group->first)->info;
+    tl_unpack_array(result);
+    info->holders = tl_unpack_int(result);
+    info->waiters = tl_unpack_int(result);
+    tl_unpack permits = tl_unpack_value(result);
+    info->foreign = tl_unpack_peek(&permits) != TL_PACK_INT;
+    info->permits = info->foreign ? 1 : tl_unpack_int(&permits);
+    info->ttl_ms = tl_unpack_int(result);
+    tl_slice holder = tl_unpack_bytes(result);
+    memcpy(info->holder, holder.data, TL_MIN(holder.size, sizeof info->holder - 1));
+}
+
+static const tl_kind status_kind = {.size = sizeof(status_op),
+                                    .script = &tl_script_lock_status,
+                                    .encode = encode,
+                                    .decode = decode};
+
+tallis_status tallis_lock_status(tallis_client *client, const char *name, tallis_lock_info *info,
+                                 tallis_error *error)
+{
+    tl_buffer key;
+    tallis_status status = tl_lock_key(&key, client, name, error);
+    status_op *asked = status == TALLIS_OK ? tl_op_new_at(client, &status_kind,
+                                                          tl_buffer_slice(&key), 0, &status, error)
+                                           : NULL;
+    tl_buffer_free(&key);
+    if (!asked)
+        return status;
+    asked->op.weight = STATUS_WEIGHT;
+    status = tl_call(&asked->op, error);
+    if (info && status == TALLIS_OK)
+        tl_sized_write(info, &asked->info, sizeof asked->info);
+    tl_op_free(&asked->op);
+    return status;
+}
+
+tallis_status tallis_lock_break(tallis_client *client, const char *name, tallis_error *error)
+{
+    tl_buffer key;
+    tallis_status status = tl_lock_key(&key, client, name, error);
+    if (status == TALLIS_OK) {
+        tl_lock_request *request =
+            tl_lock_request_new(client, TL_LOCK_BREAK, tl_buffer_slice(&key), tl_text(""), error);
+        status = request ? tl_call(&request->op, error) : TALLIS_NO_RESOURCES;
+        tl_op_free(request ? &request->op : NULL);
+    }
+    tl_buffer_free(&key);
+    return status;
+}

@@ -1,0 +1,25 @@
+/* Keeping a lease alive, and noticing its loss. */
+#ifndef TL_LOCK_LEASE_H
+#define TL_LOCK_LEASE_H
+
+#include "features/lock/state.h"
+
+/* How long after it was asked for a lease is relied on. Needs no mutex. */
+static inline tl_time tl_lease_usable(const tl_lock_terms *terms)
+{
+    return terms->lease - terms->notice;
+}
+
+/* Makes a waiter the holder of a lease that was asked for at `asked_at`. */
+void tl_lease_start(tallis_lock *lock, int64_t fence, tl_time asked_at);
+
+/* For the handle's timer. */
+void tl_lease_tick(tallis_lock *lock);
+
+/* Whether the lock is held, after noticing a lease that has run out. */
+bool tl_lease_stands(tallis_lock *lock);
+
+/* Gives TALLIS_LOST and its reason unless the lock is held. Takes the mutex itself if need be. */
+tallis_status tl_lease_check(tallis_lock *lock, tallis_error *error);
+
+#endif

@@ -1,0 +1,143 @@
+#include "features/lock/request.h"
+
+#include "base/arguments.h"
+#include "engine/client.h"
+#include "engine/keys.h"
+#include "scripts.h"
+
+#define KEY_START "lock:"
+
+/* Most requests take two commands, but one that meets a queue takes a dozen. */
+enum {
+    WEIGHT = 8
+};
+
+tallis_status tl_lock_key(tl_buffer *key, const tallis_client *client, const char *name,
+                          tallis_error *error)
+{
+    tl_slice checked;
+    *key = (tl_buffer){0};
+    tallis_status status = tl_client_check(client, error);
+    if (status == TALLIS_OK)
+        status = tl_name_check(name, &checked, error);
+    if (status != TALLIS_OK)
+        return status;
+    tl_key_named(key, client, tl_text(KEY_START));
+    tl_buffer_put(key, checked);
+    return key->failed ? tl_fail_memory(error) : TALLIS_OK;
+}
+
+tl_slice tl_lock_name_in(const tallis_client *client, tl_slice key)
+{
+    tl_slice_skip(&key, tl_client_settings(client)->prefix);
+    tl_slice_skip(&key, KEY_START);
+    return key;
+}
+
+/* Declares the key that was just written to the end of the arguments, and takes it from there. */
+static void declare_from(tl_request *request, size_t start)
+{
+    tl_buffer *args = &request->args;
+    if (!args->failed)
+        tl_request_key(request, (tl_slice){args->data + start, args->size - start});
+    args->size = start;
+}
+
+void tl_lock_declare_beside(tl_request *request, const tallis_client *client, const char *role,
+                            tl_slice key)
+{
+    size_t start = request->args.size;
+    tl_key_beside(&request->args, client, role, key);
+    declare_from(request, start);
+}
+
+static void declare_keys(tl_request *request, const tl_op *op)
+{
+    if (request->keys == 0) {
+        size_t start = request->args.size;
+        tl_key_in_slot(&request->args, op->client, "lock-token",
+                       tl_client_is_cluster(op->client) ? tl_slot_of(op->key) : 0);
+        declare_from(request, start);
+    }
+    tl_request_key(request, op->key);
+    tl_lock_declare_beside(request, op->client, "lock", op->key);
+}
+
+static void encode(const tl_group *group, tl_request *request)
+{
+    const tl_lock_request *asked = (const tl_lock_request *)group->first;
+    tl_buffer *args = &request->args;
+    declare_keys(request, &asked->op);
+    if (asked->verb == TL_LOCK_LEAVE && asked->fence == 0) {
+        tl_pack_bytes(args, asked->owner);
+        return;
+    }
+    tl_pack_array(args, 4);
+    tl_pack_int(args, asked->verb);
+    tl_pack_bytes(args, asked->owner);
+    tl_pack_decimal(args, asked->verb == TL_LOCK_LEAVE ? asked->fence : asked->lease_ms);
+    tl_pack_int(args, asked->place_ms);
+}
+
+static void decode_take(tl_lock_request *asked, tl_unpack *result)
+{
+    asked->passable = tl_unpack_peek(result) == TL_PACK_INT;
+    if (!asked->passable)
+        tl_unpack_array(result);
+    asked->fence = tl_unpack_int(result);
+    if (!asked->passable)
+        asked->retry_ms = tl_unpack_int(result);
+}
+
+static void decode(const tl_group *group, tl_unpack *result)
+{
+    tl_lock_request *asked = (tl_lock_request *)group->first;
+    tl_op *op = &asked->op;
+    asked->answered = true;
+    if (asked->verb == TL_LOCK_TAKE || asked->verb == TL_LOCK_TAKE_JOINTLY)
+        decode_take(asked, result);
+    else if (tl_unpack_bool(result) || result->failed)
+        return;
+    else if (asked->verb == TL_LOCK_BREAK)
+        tl_op_fail(op, TALLIS_NOT_FOUND, "lock '%.*s' is not held",
+                   TL_SHOW_LOCK(op->client, op->key));
+    else
+        tl_op_fail(op, TALLIS_LOST, "lock '%.*s' was lost: its key is gone or has another owner",
+                   TL_SHOW_LOCK(op->client, op->key));
+}
+
+static void notify(tl_op *op, const tallis_error *error)
+{
+    ((tallis_done_fn *)op->callback)(op->context, error);
+}
+
+static void release(tl_op *op)
+{
+    tl_lock_request *asked = (tl_lock_request *)op;
+    if (asked->on_free)
+        asked->on_free(asked);
+}
+
+static const tl_kind request_kind = {
+    .size = sizeof(tl_lock_request),
+    .flags = TL_ONCE | TL_REPLICATED | TL_KEEPS_VOLATILE,
+    .script = &tl_script_lock_change,
+    .encode = encode,
+    .decode = decode,
+    .notify = notify,
+    .release = release,
+};
+
+tl_lock_request *tl_lock_request_new(tallis_client *client, tl_lock_verb verb, tl_slice key,
+                                     tl_slice owner, tallis_error *error)
+{
+    tallis_status status;
+    tl_lock_request *made = tl_op_new_at(client, &request_kind, key, owner.size, &status, error);
+    if (!made)
+        return NULL;
+    made->op.weight = WEIGHT;
+    made->verb = verb;
+    made->owner = (tl_slice){memcpy(tl_op_extra(&made->op), owner.data, owner.size), owner.size};
+    made->made_at = made->op.deadline - tl_client_settings(client)->timeout;
+    return made;
+}
