@@ -124,7 +124,8 @@ TALLIS_API tallis_status tallis_visits_import_open(tallis_client *client, const 
                                                    tallis_visits_import **import,
                                                    tallis_error *error);
 
-/* Takes the next piece of the log, which may end anywhere. Lines are counted in large batches. */
+/* Takes the next piece of the log, which may end anywhere. Lines are counted in large batches,
+ * which go on in the background. */
 TALLIS_API tallis_status tallis_visits_import_write(tallis_visits_import *import, const void *data,
                                                     size_t size, tallis_error *error);
 
@@ -136,11 +137,11 @@ TALLIS_API tallis_status tallis_visits_import_flush(tallis_visits_import *import
 TALLIS_API tallis_status tallis_visits_import_finish(tallis_visits_import *import,
                                                      tallis_error *error);
 
-/* Fills in the totals so far. Set totals->size first. */
+/* Fills in the totals, which are up to date after a flush or the finish. Set totals->size first. */
 TALLIS_API void tallis_visits_import_totals(const tallis_visits_import *import,
                                             tallis_visits_totals *totals);
 
-/* Frees the import. Lines since the last flush are left for a later one. NULL is accepted. */
+/* Frees the import. Lines since the last flush may be left for a later one. NULL is accepted. */
 TALLIS_API void tallis_visits_import_close(tallis_visits_import *import);
 
 #ifdef __cplusplus

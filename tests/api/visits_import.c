@@ -43,6 +43,15 @@ static size_t below(trial *run, size_t limit)
     return (size_t)(test_random(&run->seed) >> 16) % limit;
 }
 
+static size_t write_line(char *out, size_t client, int64_t time_s)
+{
+    char stamp[32];
+    struct tm utc;
+    strftime(stamp, sizeof stamp, "%d/%b/%Y:%T", gmtime_r(&(time_t){time_s}, &utc));
+    return (size_t)snprintf(out, LINE_ROOM, "10.0.0.%zu - - [%s +0000] \"GET / HTTP/1.1\" 200 5\n",
+                            client, stamp);
+}
+
 /* Every log starts with some of one series of lines, and then goes its own way. */
 static void make_log(trial *run, size_t index, size_t shared, size_t own)
 {
@@ -52,13 +61,7 @@ static void make_log(trial *run, size_t index, size_t shared, size_t own)
         size_t source = i < shared ? 0 : 1 + index;
         uint64_t seed = (i / 3 * 8 + source) * 7919 + 1;
         int64_t offset_s = (int64_t)(test_random(&seed) >> 16) % (DAYS * 86400);
-        char stamp[32];
-        struct tm utc;
-        strftime(stamp, sizeof stamp, "%d/%b/%Y:%T",
-                 gmtime_r(&(time_t){MAY_17_S + offset_s}, &utc));
-        log->size +=
-            (size_t)snprintf(log->text + log->size, LINE_ROOM,
-                             "10.0.0.%zu - - [%s +0000] \"GET / HTTP/1.1\" 200 5\n", source, stamp);
+        log->size += write_line(log->text + log->size, source, MAY_17_S + offset_s);
         run->views[offset_s / 86400]++;
     }
 }
@@ -136,6 +139,35 @@ static void each_log_counts_once(void **state)
     }
 }
 
+/* Enough lines to start a commit in the background, over enough hours for many parts. */
+static void closing_in_mid_commit_leaves_the_rest_for_later(void **state)
+{
+    enum {
+        HOURS = 3000,
+        REPEATS = 90
+    };
+    char *text = test_alloc(HOURS, LINE_ROOM);
+    size_t size = 0;
+    for (int64_t hour = 0; hour < HOURS; hour++)
+        size += write_line(text + size, 1, MAY_17_S + hour * 3600);
+    for (size_t round = 0; round < 2; round++) {
+        tallis_visits_import *import = NULL;
+        assert_ok(tallis_visits_import_open(*state, "closed", NULL, &import, &test_error));
+        for (size_t i = 0; i < REPEATS; i++)
+            assert_ok(tallis_visits_import_write(import, text, size, &test_error));
+        if (round == 1)
+            assert_ok(tallis_visits_import_finish(import, &test_error));
+        tallis_visits_import_close(import);
+    }
+    tallis_visits_report *report = NULL;
+    assert_ok(tallis_visits_get(*state, "closed", NULL, &report, &test_error));
+    assert_int_equal(report->count, HOURS / 24);
+    for (size_t day = 0; day < report->count; day++)
+        assert_int_equal(report->rows[day].views, 24 * REPEATS);
+    tallis_visits_report_free(report);
+    free(text);
+}
+
 static void a_failure_or_the_end_is_final(void **state)
 {
     static const char line[] = "1.2.3.4 - - [17/May/2015:10:05:03 +0000] \"GET /\" 200 5\n";
@@ -159,6 +191,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         client_test(each_log_counts_once),
+        client_test(closing_in_mid_commit_leaves_the_rest_for_later),
         client_test(a_failure_or_the_end_is_final),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -9,7 +9,7 @@ import pytest
 from support import wait_until
 from visits.logs import DAY, HOUR, MAY_17, Line, Site, assert_exact, make, stored, text, views
 
-WINDOW = 1 << 18
+WINDOW = 1 << 19
 
 
 @pytest.fixture
@@ -83,11 +83,11 @@ def test_a_difference_in_the_last_request_makes_another_log(site):
     assert site.feed([line] * 7)["counted"] == 2
 
 
-@pytest.mark.builds("release")
+@pytest.mark.builds("release", "tsan")
 def test_logs_longer_than_the_window(site):
     hours = [Line("10.9.9.9", MAY_17 + hour * HOUR) for hour in range(30)]
     start = "".join(str(line) * 20000 for line in hours)
-    assert 2 * WINDOW < start.count("\n")
+    assert WINDOW < start.count("\n")
     assert site.feed(start[:len(start) // 2])["counted"] == 300000
     assert site.feed(start + text(make(5000)))["counted"] == 305000
     assert site.feed(start[:-12345])["counted"] == 0

@@ -29,15 +29,16 @@ static tallis_status advance(tl_feed *feed, int64_t position, tallis_error *erro
     return status;
 }
 
-/* Has the site count whichever of the window's lines it has not. Lines stay in the window only
- * while the log looks like the start of a longer one, and no mark has yet confirmed them. */
-static tallis_status settle(tallis_visits_import *import, tallis_error *error)
+/* Has the site count whichever of the window's lines it has not. Lines then stay in the window only
+ * if the log looks like the start of a longer one and no mark has yet confirmed them. With
+ * `overlap`, this leaves a commit running if the window has room for more lines meanwhile. */
+static tallis_status settle(tallis_visits_import *import, bool overlap, tallis_error *error)
 {
     tl_feed *feed = &import->feed;
-    if (feed->trail.marks.failed)
-        return tl_fail_memory(error);
-    tallis_status status = TALLIS_OK;
-    if (feed->trail.count > 0 && !import->has_ledger) {
+    tallis_status status = tl_commit_end(feed, error);
+    if (status == TALLIS_OK && feed->trail.marks.failed)
+        status = tl_fail_memory(error);
+    if (status == TALLIS_OK && feed->trail.count > 0 && !import->has_ledger) {
         status = tl_feed_read_ledger(feed, error);
         import->has_ledger = true;
     }
@@ -46,9 +47,18 @@ static tallis_status settle(tallis_visits_import *import, tallis_error *error)
         status = advance(feed, verdict.counted, error);
         if (status != TALLIS_OK || !verdict.must_write)
             break;
-        status = tl_feed_write(feed, &verdict, error);
+        status = tl_commit_start(feed, &verdict, error);
+        if (status != TALLIS_OK || (overlap && feed->trail.count < TL_WINDOW_LINES))
+            break;
+        status = tl_commit_end(feed, error);
     }
     return status;
+}
+
+/* One half of the window is written while the other fills. */
+static bool must_settle(const tl_trail *trail)
+{
+    return trail->count == TL_WINDOW_LINES || tl_trail_end(trail) % (TL_WINDOW_LINES / 2) == 0;
 }
 
 static tallis_status take_line(tallis_visits_import *import, tl_slice text, tallis_error *error)
@@ -64,8 +74,8 @@ static tallis_status take_line(tallis_visits_import *import, tl_slice text, tall
     tallis_status status = TALLIS_OK;
     if (!feed->site.zone)
         status = tl_feed_open_site(feed, error);
-    else if (feed->trail.count == TL_WINDOW_LINES)
-        status = settle(import, error);
+    else if (must_settle(&feed->trail))
+        status = settle(import, true, error);
     if (status != TALLIS_OK)
         return status;
 
@@ -103,7 +113,7 @@ tallis_status tallis_visits_import_write(tallis_visits_import *import, const voi
 tallis_status tallis_visits_import_flush(tallis_visits_import *import, tallis_error *error)
 {
     tallis_status status = check(import, error);
-    if (status == TALLIS_OK && settle(import, &import->failure) != TALLIS_OK)
+    if (status == TALLIS_OK && settle(import, false, &import->failure) != TALLIS_OK)
         return tl_fail_as(error, &import->failure);
     return status;
 }
@@ -143,6 +153,7 @@ static tallis_status import_free(tl_part *part, tallis_error *error)
 {
     (void)error;
     tl_feed *feed = &((tallis_visits_import *)part)->feed;
+    tl_commit_abandon(feed);
     tl_buffer_free(&feed->key);
     tl_buffer_free(&feed->trail.marks);
     tl_ledger_clear(&feed->ledger);

@@ -1,5 +1,7 @@
 #include "features/visits/logline.h"
 
+#include "features/uv/cell.h"
+
 enum {
     CLIENT_MAX = 255
 };
@@ -14,9 +16,23 @@ static inline bool is_client_byte(char byte)
     return kinds[(unsigned char)byte] == '+';
 }
 
+/* The top bit of the first byte, from the low end, that is neither a digit nor a dot. */
+static inline uint64_t past_ipv4(uint64_t word)
+{
+    uint64_t digit = word ^ TL_EACH_BYTE('0');
+    uint64_t dot = word ^ TL_EACH_BYTE('.');
+    return (word | ((digit + TL_EACH_BYTE(0x80 - 10)) & (dot + TL_EACH_BYTE(0x80 - 1)))) &
+           TL_EACH_BYTE(0x80);
+}
+
 static inline size_t client_length(tl_slice text)
 {
+    /* A loop over an IPv4 address would end at a mispredicted branch in most lines. */
     size_t length = 0;
+    if (text.size >= 16 && past_ipv4(tl_load_le64(text.data)) == 0) {
+        uint64_t second = past_ipv4(tl_load_le64(text.data + 8)) | UINT64_C(1) << 63;
+        length = 8 + (size_t)__builtin_ctzll(second) / 8;
+    }
     while (length < text.size && is_client_byte(text.data[length]))
         length++;
     return length;

@@ -12,7 +12,7 @@
 
 enum {
     /* The most lines in the window, and so in one span. Marks are much closer together. */
-    TL_WINDOW_LINES = 1 << 18,
+    TL_WINDOW_LINES = 1 << 19,
     TL_MARK_SIZE = 4
 };
 

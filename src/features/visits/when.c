@@ -1,6 +1,7 @@
 #include "features/visits/when.h"
 
 #include "base/number.h"
+#include "features/uv/cell.h"
 #include "features/visits/calendar.h"
 #include "features/visits/hour.h"
 
@@ -28,7 +29,7 @@ static int month_named(const char *text)
     return -1;
 }
 
-static bool set_log_clock(tl_log_clock *clock, const char *text)
+__attribute__((cold)) static bool set_log_clock(tl_log_clock *clock, const char *text)
 {
     tl_date date = {tl_digits_read(text + 7, 4), month_named(text + 3), tl_digits_read(text, 2)};
     const char *offset = text + LOG_OFFSET_AT;
@@ -43,6 +44,17 @@ static bool set_log_clock(tl_log_clock *clock, const char *text)
     return true;
 }
 
+/* Reads "10:05:03" as one word, and gives what clock_seconds() does. */
+static int log_clock_seconds(const char *text)
+{
+    const uint64_t colons = UINT64_C(0x0000ff0000ff0000);
+    uint64_t digits = tl_load_le64(text) ^ tl_load_le64("00:00:00");
+    if (((digits | (digits + TL_EACH_BYTE(6))) & TL_EACH_BYTE(0xf0)) != 0 || (digits & colons) != 0)
+        return -1;
+    uint64_t pairs = digits * 10 + (digits >> 8);
+    return clock_seconds((uint8_t)pairs, (uint8_t)(pairs >> 24), (uint8_t)(pairs >> 48));
+}
+
 bool tl_log_time_parse(tl_log_clock *clock, const char *text, int64_t *time_s)
 {
     bool same = clock->known && memcmp(text, clock->text, LOG_CLOCK_AT) == 0 &&
@@ -50,11 +62,9 @@ bool tl_log_time_parse(tl_log_clock *clock, const char *text, int64_t *time_s)
                        TL_LOG_TIME_SIZE - LOG_OFFSET_AT) == 0;
     if (!same && !set_log_clock(clock, text))
         return false;
-    const char *at = text + LOG_CLOCK_AT;
-    int seconds =
-        clock_seconds(tl_digits_read(at, 2), tl_digits_read(at + 3, 2), tl_digits_read(at + 6, 2));
+    int seconds = log_clock_seconds(text + LOG_CLOCK_AT);
     *time_s = clock->midnight_s + seconds;
-    return seconds >= 0 && at[2] == ':' && at[5] == ':' && tl_time_is_valid(*time_s);
+    return seconds >= 0 && tl_time_is_valid(*time_s);
 }
 
 /* Takes `before` and `count` digits and gives their number, or takes nothing and gives -1. */

@@ -4,6 +4,8 @@
 
 #include "features/visits/zone.h"
 
+#define TL_EACH_BYTE(byte) (UINT64_C(0x0101010101010101) * (byte))
+
 enum {
     TL_LOG_TIME_SIZE = sizeof "17/May/2015:10:05:03 +0000" - 1
 };
