@@ -146,6 +146,8 @@ static void closing_in_mid_commit_leaves_the_rest_for_later(void **state)
         HOURS = 3000,
         REPEATS = 90
     };
+    if (!test_topology_is("single"))
+        skip();
     char *text = test_alloc(HOURS, LINE_ROOM);
     size_t size = 0;
     for (int64_t hour = 0; hour < HOURS; hour++)

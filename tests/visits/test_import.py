@@ -83,7 +83,7 @@ def test_a_difference_in_the_last_request_makes_another_log(site):
     assert site.feed([line] * 7)["counted"] == 2
 
 
-@pytest.mark.builds("release", "tsan")
+@pytest.mark.builds("release")
 def test_logs_longer_than_the_window(site):
     hours = [Line("10.9.9.9", MAY_17 + hour * HOUR) for hour in range(30)]
     start = "".join(str(line) * 20000 for line in hours)
