@@ -36,6 +36,9 @@ typedef struct tl_subscription_type {
     /* `channel` has the client's prefix. Both are borrowed, and are followed by a NUL. */
     void (*message)(void *context, tl_slice channel, tl_slice payload);
 
+    /* Follows the messages that came together, so that a thread is woken once for them all. */
+    void (*lull)(void *context);
+
     /* `cause` is set for an interruption and a refusal, and otherwise NULL. */
     void (*notice)(void *context, tl_notice notice, const tallis_error *cause);
 

@@ -100,6 +100,23 @@ void tl_member_deliver(tl_subscription *member, tl_slice channel, tl_slice paylo
     if (!member->muted && member->type->message)
         member->type->message(member->context, channel, payload);
     pthread_mutex_unlock(&member->calling);
+    if (member->type->lull && !member->stirred) {
+        member->stirred = true;
+        member->next_stirred = member->subscriber->stirred;
+        member->subscriber->stirred = member;
+    }
+}
+
+void tl_members_lull(tl_subscriber *subscriber)
+{
+    for (tl_subscription *member = subscriber->stirred; member; member = member->next_stirred) {
+        member->stirred = false;
+        pthread_mutex_lock(&member->calling);
+        if (!member->muted)
+            member->type->lull(member->context);
+        pthread_mutex_unlock(&member->calling);
+    }
+    subscriber->stirred = NULL;
 }
 
 static void answer(tl_subscription *member, const tallis_error *refusal)

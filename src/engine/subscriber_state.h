@@ -40,6 +40,8 @@ struct tl_subscription {
     tl_subscription *prev;
     tl_subscription *next;
     uint64_t serial;
+    bool stirred; /* it is owed a lull */
+    tl_subscription *next_stirred;
 
     tl_topic_kind kind;
     size_t name_size;
@@ -121,6 +123,7 @@ struct tl_subscriber {
     uint64_t last_serial;
     tl_topic *topics[TL_TOPIC_KINDS];
     tl_topic *deferred;
+    tl_subscription *stirred;
     tl_line *lines;
     size_t line_count;
     struct pollfd *polled; /* one for each line, and the bell */
@@ -141,6 +144,7 @@ static inline void tl_subscriber_wake_at(tl_subscriber *subscriber, tl_time time
 /* subscriber_members.c: calling subscriptions back. */
 
 void tl_member_deliver(tl_subscription *member, tl_slice channel, tl_slice payload);
+void tl_members_lull(tl_subscriber *subscriber);
 void tl_member_notify(tl_subscription *member, tl_notice notice, const tallis_error *cause);
 void tl_member_free(tl_subscription *member);
 

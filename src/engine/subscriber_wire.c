@@ -182,5 +182,6 @@ tallis_status tl_line_receive(tl_subscriber *subscriber, tl_line *line, tallis_e
         status = take_reply(subscriber, line, reply, error);
         tl_reply_free(reply);
     }
+    tl_members_lull(subscriber);
     return status;
 }
