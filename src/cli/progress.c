@@ -1,6 +1,7 @@
 #include "progress.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -16,8 +17,8 @@ enum {
     FRAME_COLUMNS = sizeof " [] 100% "
 };
 
-/* A fact about the process's one stderr, whose lock guards it. */
-static bool bar_showing;
+/* A fact about the one stderr that the process has. */
+static atomic_bool bar_showing;
 
 cli_progress cli_progress_start(const char *label, const char *unit)
 {
