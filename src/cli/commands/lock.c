@@ -1,0 +1,224 @@
+#include "cli.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <tallis/lock.h>
+
+#include "guard/guard.h"
+
+enum {
+    EXIT_FAILED = 125,
+    EXIT_CODE_MAX = 255,
+    GRACE_DEFAULT_MS = 5000,
+    MARGIN_MAX_MS = 1000
+};
+
+static const cli_option nonblock_option = {
+    .name = "nonblock", .letter = 'n', .help = "do not wait if the lock is taken"};
+static const cli_option wait_option = {.name = "wait",
+                                       .letter = 'w',
+                                       .type = CLI_DURATION,
+                                       .value = "DURATION",
+                                       .help = "wait no longer than this"};
+static const cli_option code_option = {.name = "conflict-exit-code",
+                                       .letter = 'E',
+                                       .type = CLI_NATURAL,
+                                       .value = "CODE",
+                                       .help = "exit with CODE, not 1, if the lock is not acquired",
+                                       .max = EXIT_CODE_MAX};
+static const cli_option ttl_option = {
+    .name = "ttl",
+    .type = CLI_PERIOD,
+    .value = "DURATION",
+    .help = "the lease, for which a crash keeps others out; 30s unless told"};
+static const cli_option kill_option = {
+    .name = "kill-after",
+    .type = CLI_DURATION,
+    .value = "DURATION",
+    .help = "the time from TERM to KILL if the lock is lost; at most half the lease"};
+static const cli_option shared_option = {
+    .name = "shared", .letter = 's', .help = "hold it together with others who say --shared"};
+static const cli_option permits_option = {.name = "permits",
+                                          .type = CLI_POSITIVE,
+                                          .value = "N",
+                                          .help = "hold it as one of at most N",
+                                          .max = TALLIS_LOCK_PERMITS_MAX};
+static const cli_option fence_option = {.name = "fence",
+                                        .type = CLI_POSITIVE,
+                                        .value = "TOKEN",
+                                        .help = "the fencing token; $TALLIS_FENCE unless told"};
+
+static int64_t least(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+/* The lock counts as lost early enough for TERM, the grace and KILL to fit in its lease. */
+static cli_guard_plan read_plan(const cli_call *call)
+{
+    int64_t asked_ms = cli_number(call, &kill_option, 0);
+    int64_t ttl_ms = cli_number(
+        call, &ttl_option,
+        asked_ms > TALLIS_LOCK_TTL_DEFAULT_MS / 2 ? 2 * asked_ms : TALLIS_LOCK_TTL_DEFAULT_MS);
+    int64_t grace_ms =
+        least(cli_number(call, &kill_option, least(ttl_ms / 4, GRACE_DEFAULT_MS)), ttl_ms / 2);
+    return (cli_guard_plan){
+        .name = call->operands[0],
+        .wait_ms = cli_given(call, &nonblock_option)
+                       ? 0
+                       : cli_number(call, &wait_option, TALLIS_LOCK_FOREVER),
+        .options = {.size = sizeof(tallis_lock_options),
+                    .shared = cli_given(call, &shared_option),
+                    .permits = cli_number(call, &permits_option, 0),
+                    .ttl_ms = ttl_ms,
+                    .notice_ms = grace_ms + least(ttl_ms / 10, MARGIN_MAX_MS)},
+        .grace_ms = grace_ms,
+        .command = call->tail,
+    };
+}
+
+static tallis_status run_command(cli_call *call, tallis_error *error)
+{
+    tallis_status status = cli_exclusive(call, &nonblock_option, &wait_option, error);
+    if (status == TALLIS_OK)
+        status = cli_exclusive(call, &shared_option, &permits_option, error);
+    if (status == TALLIS_OK)
+        status = cli_connect(call, error);
+    if (status != TALLIS_OK)
+        return status;
+    cli_guard_plan plan = read_plan(call);
+    status = cli_guard_run(call->client, &plan, &call->exit_code, error);
+
+    /* Whoever chose an exit code for a lock that is taken expects that, and needs no message. */
+    if (status != TALLIS_CONFLICT && status != TALLIS_TIMED_OUT)
+        return status;
+    call->exit_code = (int)cli_number(call, &code_option, CLI_EXIT_NO);
+    return cli_given(call, &code_option) ? TALLIS_OK : status;
+}
+
+static const char *form_of(const tallis_lock_info *info)
+{
+    if (info->holders == 0)
+        return "free";
+    if (info->foreign)
+        return "foreign";
+    return info->permits == 0 ? "shared" : info->permits == 1 ? "exclusive" : "permits";
+}
+
+static void print_status(cli_call *call, const tallis_lock_info *info)
+{
+    cli_printf(call, "state       %s\n", form_of(info));
+    if (info->holders > 0) {
+        cli_printf(call, "holder      ");
+        cli_print_escaped(call, info->holder, strlen(info->holder));
+        if (info->permits != 1)
+            cli_printf(call, "\nholders     %" PRId64, info->holders);
+        if (info->permits > 1)
+            cli_printf(call, " of %" PRId64, info->permits);
+        if (info->ttl_ms < 0)
+            cli_printf(call, "\nlease left  no end\n");
+        else
+            cli_printf(call, "\nlease left  %.1fs\n", (double)info->ttl_ms / 1000);
+    }
+    cli_printf(call, "waiters     %" PRId64 "\n", info->waiters);
+}
+
+static tallis_status run_status(cli_call *call, tallis_error *error)
+{
+    const char *name = call->operands[0];
+    tallis_lock_info info = {.size = sizeof info};
+    tallis_status status = tallis_lock_status(call->client, name, &info, error);
+    if (status != TALLIS_OK)
+        return status;
+    bool held = info.holders > 0;
+    if (call->json)
+        cli_print_json(
+            call, json_pack("{so sb ss so sI sI so sI}", "name", cli_json_text(name), "held", held,
+                            "state", form_of(&info), "holder",
+                            held ? cli_json_text(info.holder) : json_null(), "holders",
+                            (json_int_t)info.holders, "permits", (json_int_t)info.permits, "ttl_ms",
+                            held && info.ttl_ms >= 0 ? json_integer(info.ttl_ms) : json_null(),
+                            "waiters", (json_int_t)info.waiters));
+    else
+        print_status(call, &info);
+    return TALLIS_OK;
+}
+
+static tallis_status run_break(cli_call *call, tallis_error *error)
+{
+    const char *name = call->operands[0];
+    tallis_status status = tallis_lock_break(call->client, name, error);
+    if (status == TALLIS_OK && call->json)
+        cli_print_json(call, json_pack("{so sb}", "name", cli_json_text(name), "broken", true));
+    return status;
+}
+
+static tallis_status run_write(cli_call *call, tallis_error *error)
+{
+    const char *key = call->operands[0];
+    const char *value = call->operands[1];
+    const char *inherited = getenv("TALLIS_FENCE");
+    int64_t fence = cli_number(call, &fence_option, 0);
+    if (fence == 0 && !inherited)
+        return cli_fail(error, TALLIS_INVALID, "give --fence, or run this under 'tallis lock run'");
+    tallis_status status =
+        fence ? TALLIS_OK : cli_integer_parse(inherited, "TALLIS_FENCE", &fence, error);
+    if (status == TALLIS_OK)
+        status = tallis_lock_write_fenced(call->client, fence, key, value, strlen(value), error);
+    if (status == TALLIS_LOST)
+        call->exit_code = CLI_EXIT_NO;
+    if (status == TALLIS_OK && call->json)
+        cli_print_named(call, key, "fence", fence);
+    return status;
+}
+
+static const cli_command subcommands[] = {
+    {.name = "run",
+     .summary = "run a command while holding the lock",
+     .details =
+         "It waits its turn, renews the lease until the command ends, and passes signals on. The "
+         "command runs without a shell and finds its fencing token in TALLIS_FENCE. If the lock is "
+         "lost, the command's process group gets TERM and then KILL before the lease ends. If "
+         "tallis is killed, so is that group.\n"
+         "The exit code is the command's (128 + the signal that ended it), or 1 if the lock was "
+         "not acquired, 124 if it was lost, 125 if tallis failed, and 126 or 127 if the command "
+         "could not be run.",
+     .examples = {{"run a job on only one host", "tallis lock run backup -n -- echo backing up"},
+                  {"at most three at a time", "tallis lock run builds --permits 3 -w 1m -- true"}},
+     .operands = "NAME -- COMMAND [ARG...]",
+     .options = {&nonblock_option, &wait_option, &code_option, &ttl_option, &kill_option,
+                 &shared_option, &permits_option},
+     .flags = CLI_OFFLINE,
+     .failure_exit = EXIT_FAILED,
+     .run = run_command},
+    {.name = "status",
+     .summary = "print the holder, the lease that is left and the number of waiters",
+     .examples = {{"see who has it", "tallis lock status backup"}},
+     .operands = "NAME",
+     .flags = CLI_READ_ONLY,
+     .run = run_status},
+    {.name = "break",
+     .summary = "take the lock from its holders",
+     .details = "They learn of it within three seconds, and the first waiter gets the lock at "
+                "once. If it was free, the exit code is 1.",
+     .examples = {{"free a lock whose host is gone", "tallis lock break backup || echo was free"}},
+     .operands = "NAME",
+     .run = run_break},
+    {.name = "write",
+     .summary = "store VALUE at KEY unless the fencing token is stale",
+     .details = "A token is stale once KEY has been written with a greater one. Then nothing "
+                "changes, and the exit code is 1.",
+     .examples = {{"record a result", "tallis lock run backup -- tallis lock write last-run ok"}},
+     .operands = "KEY VALUE",
+     .options = {&fence_option},
+     .run = run_write},
+    {0},
+};
+
+const cli_command cli_command_lock = {
+    .name = "lock",
+    .summary = "let one run at a time, across hosts",
+    .details = "A lock is the key lock:NAME. It and a SET NX PX lock there exclude each other.",
+    .subcommands = subcommands,
+};

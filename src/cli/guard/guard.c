@@ -1,0 +1,198 @@
+#include "guard/guard.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "guard/job.h"
+#include "guard/watchdog.h"
+#include "message.h"
+#include "stop.h"
+
+enum {
+    EXIT_LOST = 124,
+    EXIT_SIGNALLED = 128,
+    FEEDS_PER_LEASE = 20,
+    FEED_INTERVAL_MAX_MS = 1000
+};
+
+typedef struct guard {
+    const cli_guard_plan *plan;
+    sigset_t inherited_mask;
+    sigset_t caught;
+    int signals;
+    int bell; /* rung by the library's callbacks */
+
+    atomic_bool answered;
+    tallis_error failure;
+    tallis_lock *lock;
+
+    cli_job job;
+    cli_watchdog watchdog;
+    bool lost;
+} guard;
+
+/* A signal that was being ignored, as under nohup, stays so. */
+static void catch_signals(guard *self, const int *numbers)
+{
+    for (; *numbers; numbers++) {
+        struct sigaction action;
+        if (sigaction(*numbers, NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+            sigaddset(&self->caught, *numbers);
+    }
+    pthread_sigmask(SIG_BLOCK, &self->caught, NULL);
+    self->signals = signalfd(self->signals, &self->caught, SFD_CLOEXEC | SFD_NONBLOCK);
+}
+
+/* Waits for a signal, the bell or the time. Gives the signal, or 0. */
+static int await_news(const guard *self, int timeout_ms)
+{
+    struct pollfd sources[] = {{self->signals, POLLIN, 0}, {self->bell, POLLIN, 0}};
+    struct signalfd_siginfo info;
+    eventfd_t rings;
+    poll(sources, CLI_COUNT(sources), timeout_ms);
+    eventfd_read(self->bell, &rings);
+    return read(self->signals, &info, sizeof info) > 0 ? (int)info.ssi_signo : 0;
+}
+
+static void on_answer(void *context, const tallis_error *error, tallis_lock *lock)
+{
+    guard *self = context;
+    self->lock = lock;
+    if (error)
+        self->failure = *error;
+    eventfd_write(self->bell, 1);
+    self->answered = true;
+}
+
+static void on_lost(void *context, const tallis_error *reason)
+{
+    (void)reason;
+    eventfd_write(((const guard *)context)->bell, 1);
+}
+
+/* A signal ends the wait properly, so that those behind do not wait for a dead process. */
+static tallis_status acquire(guard *self, tallis_client *client, int *exit_code,
+                             tallis_error *error)
+{
+    const cli_guard_plan *plan = self->plan;
+    tallis_lock_options options = plan->options;
+    options.on_lost = on_lost;
+    options.lost_context = self;
+    tallis_status status = tallis_lock_acquire_async(client, plan->name, plan->wait_ms, &options,
+                                                     on_answer, self, error);
+    if (status != TALLIS_OK)
+        return status;
+    int number = await_news(self, CLI_FOREVER);
+    if (number != 0)
+        tallis_lock_cancel(client, plan->name, self, NULL);
+    while (!self->answered)
+        await_news(self, 1);
+    if (number != 0) {
+        *exit_code = EXIT_SIGNALLED + number;
+        return cli_fail(error, TALLIS_CANCELLED, "stopped waiting: %s", strsignal(number));
+    }
+    *error = self->failure;
+    return self->failure.status;
+}
+
+/* Moves the watchdog's alarm to the lease's end. Once that has passed it is too late, even if this
+ * process was only stopped and the lock has survived. */
+static void feed(guard *self)
+{
+    int64_t now_ms = cli_now_ms();
+    int64_t left_ms = tallis_lock_remaining_ms(self->lock);
+    if (!self->lost)
+        self->lost = !cli_watchdog_set(&self->watchdog, now_ms + left_ms) || left_ms == 0;
+}
+
+static void supervise(guard *self)
+{
+    int64_t interval_ms = self->plan->options.ttl_ms / FEEDS_PER_LEASE + 1;
+    int timeout_ms = interval_ms < FEED_INTERVAL_MAX_MS ? (int)interval_ms : FEED_INTERVAL_MAX_MS;
+    while (!self->job.ended) {
+        int number = await_news(self, timeout_ms);
+        feed(self);
+        if (number == SIGCHLD) {
+            if (!cli_watchdog_is_alive(&self->watchdog))
+                cli_job_signal(&self->job, SIGKILL);
+            cli_job_update(&self->job);
+        } else if (number != 0) {
+            cli_job_signal(&self->job, number);
+        }
+    }
+    feed(self);
+}
+
+static tallis_status run_job(guard *self, int *exit_code, tallis_error *error)
+{
+    static const int while_running[] = {SIGCHLD, SIGCONT, SIGTSTP,  SIGUSR1,
+                                        SIGUSR2, SIGALRM, SIGWINCH, 0};
+    signal(SIGCHLD, SIG_DFL);
+    catch_signals(self, while_running);
+    tallis_status status =
+        cli_job_prepare(&self->job, self->plan->command, tallis_lock_fence(self->lock),
+                        &self->inherited_mask, error);
+    if (status != TALLIS_OK)
+        return status;
+    status = cli_watchdog_start(&self->watchdog, self->job.pid, self->plan->grace_ms, error);
+    if (status == TALLIS_OK)
+        feed(self);
+    if (status == TALLIS_OK && !self->lost)
+        status = cli_job_start(&self->job, exit_code, error);
+    else
+        cli_job_signal(&self->job, SIGKILL);
+
+    supervise(self);
+    cli_watchdog_stop(&self->watchdog, self->lost);
+    cli_job_finish(&self->job);
+    int result = self->job.result;
+    if (status == TALLIS_OK)
+        *exit_code = WIFEXITED(result) ? WEXITSTATUS(result) : EXIT_SIGNALLED + WTERMSIG(result);
+    return status;
+}
+
+/* A command that ran to its end under the lock keeps its exit code if only the release fails. */
+static tallis_status release(guard *self, int *exit_code, tallis_error *error)
+{
+    tallis_status status = tallis_lock_release(self->lock, error);
+    self->lock = NULL;
+    if (status != TALLIS_LOST && self->lost)
+        status = cli_fail(error, TALLIS_LOST, "the lease of the lock was not renewed in time");
+    if (status == TALLIS_LOST) {
+        *exit_code = EXIT_LOST;
+        return status;
+    }
+    if (status != TALLIS_OK)
+        cli_say("warning: the lock may stay until its lease ends: %s", error->message);
+    return TALLIS_OK;
+}
+
+tallis_status cli_guard_run(tallis_client *client, const cli_guard_plan *plan, int *exit_code,
+                            tallis_error *error)
+{
+    static const int while_waiting[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, 0};
+    guard self = {.plan = plan, .signals = -1, .bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+    pthread_sigmask(SIG_BLOCK, NULL, &self.inherited_mask);
+    sigemptyset(&self.caught);
+    catch_signals(&self, while_waiting);
+
+    tallis_status status;
+    if (self.bell < 0 || self.signals < 0)
+        status = cli_fail(error, TALLIS_NO_RESOURCES, "cannot watch signals: %s", strerror(errno));
+    else
+        status = acquire(&self, client, exit_code, error);
+    if (status == TALLIS_OK)
+        status = run_job(&self, exit_code, error);
+    if (status == TALLIS_OK)
+        status = release(&self, exit_code, error);
+    tallis_lock_release(self.lock, NULL);
+    close(self.signals);
+    close(self.bell);
+    return status;
+}

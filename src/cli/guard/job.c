@@ -1,0 +1,170 @@
+#include "guard/job.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "message.h"
+
+#define FENCE_SETTING "TALLIS_FENCE="
+
+enum {
+    EXIT_CANNOT_RUN = 126,
+    EXIT_NOT_FOUND = 127
+};
+
+/* The library's threads may be reading our own environment, so this is a copy. */
+static char **environment_with(char *fence_setting)
+{
+    size_t count = 0;
+    while (environ[count])
+        count++;
+    char **settings = calloc(count + 2, sizeof *settings);
+    if (!settings)
+        return NULL;
+    char **end = settings;
+    *end++ = fence_setting;
+    for (size_t i = 0; i < count; i++) {
+        if (strncmp(environ[i], FENCE_SETTING, strlen(FENCE_SETTING)) != 0)
+            *end++ = environ[i];
+    }
+    return settings;
+}
+
+/* The death signal covers the case in which the watchdog is killed together with its parent. */
+_Noreturn static void become(char **command, char **settings, const sigset_t *mask, int gate)
+{
+    char go = 0;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (read(gate, &go, 1) == 1) {
+        sigprocmask(SIG_SETMASK, mask, NULL);
+        execvpe(command[0], command, settings);
+        int cause = errno;
+        send(gate, &cause, sizeof cause, MSG_NOSIGNAL);
+    }
+    _exit(EXIT_NOT_FOUND);
+}
+
+tallis_status cli_job_prepare(cli_job *job, char **command, int64_t fence, const sigset_t *mask,
+                              tallis_error *error)
+{
+    char fence_setting[sizeof FENCE_SETTING + 20];
+    snprintf(fence_setting, sizeof fence_setting, FENCE_SETTING "%" PRId64, fence);
+    char **settings = environment_with(fence_setting);
+    int gate[2] = {-1, -1};
+    pid_t pid =
+        settings && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, gate) == 0 ? fork() : -1;
+    if (pid == 0) {
+        close(gate[0]);
+        become(command, settings, mask, gate[1]);
+    }
+    int cause = errno;
+    free(settings);
+    close(gate[1]);
+    if (pid < 0) {
+        close(gate[0]);
+        return cli_fail(error, TALLIS_NO_RESOURCES, "cannot start a process: %s", strerror(cause));
+    }
+    setpgid(pid, pid);
+
+    /* In a pipeline the terminal may be another member's, so the job gets it only by asking. */
+    *job = (cli_job){.program = command[0],
+                     .pid = pid,
+                     .gate = gate[0],
+                     .terminal = open("/dev/tty", O_RDWR | O_CLOEXEC),
+                     .interactive = isatty(STDIN_FILENO) && isatty(STDOUT_FILENO)};
+    return TALLIS_OK;
+}
+
+/* Says whether `from` had it. A process in the background may do this only with SIGTTOU blocked. */
+static bool move_terminal(const cli_job *job, pid_t from, pid_t to)
+{
+    if (job->terminal < 0 || tcgetpgrp(job->terminal) != from)
+        return false;
+    sigset_t held;
+    sigset_t before;
+    sigemptyset(&held);
+    sigaddset(&held, SIGTTOU);
+    pthread_sigmask(SIG_BLOCK, &held, &before);
+    tcsetpgrp(job->terminal, to);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return true;
+}
+
+static bool lend_terminal(const cli_job *job)
+{
+    return job->interactive && move_terminal(job, getpgrp(), job->pid);
+}
+
+tallis_status cli_job_start(cli_job *job, int *exit_code, tallis_error *error)
+{
+    int cause = 0;
+    lend_terminal(job);
+    send(job->gate, "", 1, MSG_NOSIGNAL);
+    if (read(job->gate, &cause, sizeof cause) <= 0)
+        return TALLIS_OK;
+    *exit_code = cause == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+    return cli_fail(error, TALLIS_INVALID, "cannot run '%.200s': %s", job->program,
+                    strerror(cause));
+}
+
+/* A stopped job could not act on a request to end. */
+void cli_job_signal(const cli_job *job, int number)
+{
+    if (number == SIGCONT)
+        lend_terminal(job);
+    kill(-job->pid, number);
+    if (number == SIGTERM || number == SIGHUP)
+        kill(-job->pid, SIGCONT);
+}
+
+/* Returns when we are continued, or at once if no shell is there to do that. */
+static void stop_with(int number, bool whole_group)
+{
+    sigset_t one;
+    sigset_t before;
+    sigemptyset(&one);
+    sigaddset(&one, number);
+    pthread_sigmask(SIG_UNBLOCK, &one, &before);
+    kill(whole_group ? 0 : getpid(), number);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+/* The shell sees only our group, which the terminal would have stopped along with the job. */
+static void follow_stop(cli_job *job, int number)
+{
+    if (number == SIGTSTP) {
+        stop_with(number, move_terminal(job, job->pid, getpgrp()));
+        cli_job_signal(job, SIGCONT);
+    } else if (number == SIGTTIN || number == SIGTTOU) {
+        job->interactive = true;
+        if (lend_terminal(job))
+            cli_job_signal(job, SIGCONT);
+        else
+            stop_with(number, job->terminal >= 0);
+    }
+}
+
+void cli_job_update(cli_job *job)
+{
+    if (waitpid(job->pid, &job->result, WNOHANG | WUNTRACED) != job->pid)
+        return;
+    if (WIFSTOPPED(job->result))
+        follow_stop(job, WSTOPSIG(job->result));
+    else
+        job->ended = true;
+}
+
+void cli_job_finish(cli_job *job)
+{
+    move_terminal(job, job->pid, getpgrp());
+    close(job->terminal);
+    close(job->gate);
+}
