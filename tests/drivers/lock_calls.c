@@ -1,0 +1,109 @@
+/* Calls on the lock `name`, one for each line of input. Each is answered with a line of JSON.
+ *
+ *   acquire WAIT_MS   release   held   lost (waits for the callback)
+ *   queue COUNT       starts waits that never end
+ *   many COUNT        takes that many other locks, which `held` counts too
+ */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <tallis/lock.h>
+
+#include "support/driver.h"
+#include "support/latch.h"
+
+enum {
+    MANY_MAX = 100000
+};
+
+static struct {
+    tallis_client *client;
+    const char *name;
+    tallis_lock_options options;
+    tallis_lock *lock;
+    test_latch lost;
+    int64_t lost_at_ms;
+    test_latch granted;
+    tallis_lock *many[MANY_MAX];
+} self;
+
+static void on_lost(void *context, const tallis_error *reason)
+{
+    self.lost_at_ms = test_now_ms();
+    test_latch_done(context, reason);
+}
+
+static void on_answer(void *place, const tallis_error *error, tallis_lock *lock)
+{
+    if (place)
+        *(tallis_lock **)place = lock;
+    test_latch_done(&self.granted, error);
+}
+
+static tallis_status start(long count, bool on_many, tallis_error *error)
+{
+    for (long i = 0; i < count && i < MANY_MAX; i++) {
+        char name[32];
+        snprintf(name, sizeof name, "many:%ld", i);
+        driver_must(tallis_lock_acquire_async(self.client, on_many ? name : self.name,
+                                              TALLIS_LOCK_FOREVER, &self.options, on_answer,
+                                              on_many ? &self.many[i] : NULL, error),
+                    error);
+    }
+    return on_many ? test_latch_wait(&self.granted, (size_t)count) : TALLIS_OK;
+}
+
+static tallis_status obey(const char *word, long number, tallis_error *error)
+{
+    if (strcmp(word, "acquire") == 0)
+        return tallis_lock_acquire(self.client, self.name, number, &self.options, &self.lock,
+                                   error);
+    if (strcmp(word, "queue") == 0 || strcmp(word, "many") == 0)
+        return start(number, word[0] == 'm', error);
+    if (strcmp(word, "lost") == 0)
+        return test_latch_wait(&self.lost, 1);
+    if (strcmp(word, "release") != 0)
+        return TALLIS_OK;
+    tallis_lock *lock = self.lock;
+    self.lock = NULL;
+    return tallis_lock_release(lock, error);
+}
+
+static void report(tallis_status status)
+{
+    int held = tallis_lock_held(self.lock);
+    for (size_t i = 0; i < MANY_MAX && self.many[i]; i++)
+        held += tallis_lock_held(self.many[i]);
+    driver_say("{'status': '%s', 'held': %d, 'fence': %" PRId64 ", 'at_ms': %" PRId64 "}",
+               tallis_status_name(status), held, tallis_lock_fence(self.lock),
+               status == TALLIS_LOST && self.lost.calls > 0 ? self.lost_at_ms : test_now_ms());
+}
+
+int main(int argc, char **argv)
+{
+    (void)argc;
+    self.client = driver_open();
+    self.name = driver_text(argv, "lock", "job");
+    self.options = (tallis_lock_options){.size = sizeof self.options,
+                                         .shared = driver_number(argv, "shared", 0),
+                                         .permits = driver_number(argv, "permits", 0),
+                                         .ttl_ms = driver_number(argv, "ttl_ms", 0),
+                                         .notice_ms = driver_number(argv, "notice_ms", 0),
+                                         .on_lost = on_lost,
+                                         .lost_context = &self.lost};
+    char line[64];
+    tallis_error error;
+    while (driver_read(line, sizeof line)) {
+        char *number = line + strcspn(line, " ");
+        long value = strtol(number, NULL, 10);
+        *number = '\0';
+        error.status = TALLIS_OK;
+        tallis_status status = obey(line, value, &error);
+        if (error.status != TALLIS_OK)
+            fprintf(stderr, "%s\n", error.message);
+        report(status);
+    }
+    driver_must(tallis_close(self.client, &error), &error);
+    return 0;
+}
