@@ -1,0 +1,98 @@
+#include "features/seq/blocks.h"
+
+#include "features/seq/draw.h"
+
+static void end_prefetch(tl_sequence *sequence)
+{
+    pthread_mutex_lock(&sequence->stock.mutex);
+    sequence->prefetching = false;
+    pthread_cond_signal(&sequence->prefetched);
+    pthread_mutex_unlock(&sequence->stock.mutex);
+}
+
+/* A failure needs no report: the caller that finds the stock empty will meet it too. */
+static void finish_prefetch(tl_op *op)
+{
+    end_prefetch(((tl_seq_draw *)op)->sequence);
+    tl_op_free(op);
+}
+
+static void prefetch(tl_sequence *sequence, int64_t block)
+{
+    tallis_status status;
+    tl_seq_draw *draw = tl_seq_draw_new(sequence, &status, NULL);
+    if (!draw) {
+        end_prefetch(sequence);
+        return;
+    }
+    draw->step = 0;
+    draw->block = block;
+    tl_launch(&draw->op, finish_prefetch);
+}
+
+bool tl_seq_blocks_take(tl_sequence *sequence, int64_t block, int64_t *number)
+{
+    tl_seq_stock *stock = &sequence->stock;
+    if (tl_seq_stock_try(stock, number))
+        return true;
+
+    pthread_mutex_lock(&stock->mutex);
+    bool taken = tl_seq_stock_take(stock, block, number);
+    bool due = taken && !sequence->prefetching && tl_seq_stock_is_low(stock, block, 0);
+    sequence->prefetching |= due;
+    pthread_mutex_unlock(&stock->mutex);
+    if (due)
+        prefetch(sequence, block);
+    return taken;
+}
+
+/* An asynchronous call. It takes its number on the driver, so that calls get theirs in order. */
+typedef struct order {
+    tl_op op;
+    tl_sequence *sequence;
+    int64_t block;
+    int64_t number;
+} order;
+
+static void step(tl_op *op, tl_op *children)
+{
+    order *own = (order *)op;
+    tl_sequence *sequence = own->sequence;
+    if (children) {
+        sequence->queued--;
+        if (!tl_op_fail_as(op, children))
+            own->number = ((tl_seq_draw *)children)->number;
+        return;
+    }
+    if (sequence->queued == 0 && tl_seq_blocks_take(sequence, own->block, &own->number))
+        return;
+
+    tallis_status status;
+    tl_seq_draw *draw = tl_seq_draw_new(sequence, &status, NULL);
+    if (!draw) {
+        tl_op_fail(op, status, "out of memory");
+        return;
+    }
+    draw->block = own->block;
+    sequence->queued++;
+    tl_op_spawn(op, &draw->op);
+}
+
+static void notify(tl_op *op, const tallis_error *error)
+{
+    ((tallis_int_fn *)op->callback)(op->context, error, ((order *)op)->number);
+}
+
+static const tl_kind order_kind = {.size = sizeof(order), .step = step, .notify = notify};
+
+tallis_status tl_seq_blocks_submit(tl_sequence *sequence, int64_t block, tallis_int_fn *callback,
+                                   void *context, tallis_error *error)
+{
+    tallis_status status;
+    order *made = tl_op_new(sequence->client, &order_kind, sequence->name, &status, error);
+    if (!made)
+        return status;
+    made->sequence = sequence;
+    made->block = block;
+    return tl_submit(&made->op, (tl_callback *)callback, context, error);
+}

@@ -1,0 +1,175 @@
+#include "features/seq/draw.h"
+
+#include <endian.h>
+#include <inttypes.h>
+
+#include "scripts.h"
+
+/* Only small steps combine, so that their sum cannot overflow and each packs into four bytes. */
+static bool joins(const tl_group *group, const tl_op *op)
+{
+    const tl_seq_draw *first = (const tl_seq_draw *)group->first;
+    const tl_seq_draw *draw = (const tl_seq_draw *)op;
+    return draw->block == first->block && draw->step <= INT32_MAX && first->step <= INT32_MAX;
+}
+
+static void open_ticket(tl_seq_draw *first)
+{
+    tl_sequence *sequence = first->sequence;
+    if (first->block > 0) {
+        int64_t expected = tl_seq_ledger_expected(&sequence->ledger);
+        pthread_mutex_lock(&sequence->stock.mutex);
+        if (tl_seq_stock_is_low(&sequence->stock, first->block, expected))
+            first->spare = first->block;
+        pthread_mutex_unlock(&sequence->stock.mutex);
+    }
+    first->ticket = tl_seq_ledger_open(&sequence->ledger, first->spare, first->op.deadline);
+}
+
+static void pack_step(tl_buffer *args, int64_t step)
+{
+    uint32_t packed = htole32(step <= INT32_MAX ? (uint32_t)step : 0);
+    tl_buffer_append(args, &packed, sizeof packed);
+}
+
+static void encode(const tl_group *group, tl_request *request)
+{
+    tl_seq_draw *first = (tl_seq_draw *)group->first;
+    tl_buffer *args = &request->args;
+
+    /* A group is encoded again if its batch is split, and keeps its place in the order. */
+    if (first->ticket == 0)
+        open_ticket(first);
+    args->failed |= first->ticket == 0;
+
+    int64_t sum = first->spare;
+    TL_EACH (const tl_seq_draw, draw, group)
+        sum += draw->step;
+    tl_request_key(request, first->op.key);
+    tl_pack_array(args, 3);
+    tl_pack_decimal(args, sum);
+    tl_pack_decimal(args, tl_seq_ledger_least(&first->sequence->ledger));
+    tl_pack_bytes_header(args, (group->count + 1) * sizeof(uint32_t));
+    TL_EACH (const tl_seq_draw, draw, group)
+        pack_step(args, draw->step);
+    pack_step(args, first->spare);
+}
+
+/* Other clients may now be given the numbers in stock, so those go too. */
+static void fail_lost(const tl_group *group, const char *what)
+{
+    tl_sequence *sequence = ((tl_seq_draw *)group->first)->sequence;
+    tl_seq_stock_discard(&sequence->stock);
+    tl_seq_ledger_overtake(&sequence->ledger);
+    TL_EACH (tl_op, op, group)
+        tl_op_fail(op, TALLIS_LOST,
+                   "sequence '%.*s' has lost state: its key %s, though this client has taken "
+                   "numbers up to %" PRId64 "; raise it above any that a client may have taken",
+                   TL_SHOW_NAME(op->key), what, sequence->ledger.highest);
+}
+
+static void fail_missing(const tl_group *group)
+{
+    TL_EACH (tl_op, op, group)
+        tl_op_fail(op, TALLIS_NOT_FOUND,
+                   "sequence '%.*s' does not exist: create it or, if it was lost, raise it",
+                   TL_SHOW_NAME(op->key));
+}
+
+static bool advance(int64_t *value, int64_t step)
+{
+    bool fits = *value <= INT64_MAX - step;
+    *value += fits ? step : 0;
+    return fits;
+}
+
+/* Gives each draw the numbers that it would have got alone, and returns the key's new value. */
+static int64_t share_out(const tl_group *group, int64_t value)
+{
+    TL_EACH (tl_seq_draw, draw, group) {
+        if (advance(&value, draw->step))
+            draw->number = value - (draw->run - 1);
+        else
+            tl_op_fail(&draw->op, TALLIS_OVERFLOW,
+                       "sequence '%.*s' is at %" PRId64 ", and the numbers asked for do not fit in "
+                       "64 bits",
+                       TL_SHOW_NAME(draw->op.key), value);
+    }
+    advance(&value, ((tl_seq_draw *)group->first)->spare);
+    return value;
+}
+
+/* Exchanges the draws' numbers for the lowest in stock. */
+static void restock(const tl_group *group, tl_seq_stock *stock, int64_t before, int64_t after)
+{
+    pthread_mutex_lock(&stock->mutex);
+    bool added = tl_seq_stock_add(stock, before, after);
+    TL_EACH (tl_seq_draw, draw, group) {
+        bool wants_one = draw->step > 0 && draw->op.status == TALLIS_OK;
+        if (wants_one && !(added && tl_seq_stock_take_one(stock, &draw->number)))
+            tl_op_fail(&draw->op, TALLIS_NO_RESOURCES, "out of memory");
+    }
+    pthread_mutex_unlock(&stock->mutex);
+}
+
+static void decode_taken(const tl_group *group, int64_t before)
+{
+    const tl_seq_draw *first = (const tl_seq_draw *)group->first;
+    tl_sequence *sequence = first->sequence;
+    int64_t after = share_out(group, before);
+    tl_seq_verdict verdict = tl_seq_ledger_settle(&sequence->ledger, first->ticket, before, after);
+    if (verdict == TL_SEQ_REPEATED)
+        fail_lost(group, "has fallen");
+    else if (verdict == TL_SEQ_NEWEST && first->block > 0)
+        restock(group, &sequence->stock, before, after);
+    else if (after > before && first->block == 0)
+        tl_seq_stock_discard(&sequence->stock); /* so that this client's numbers only rise */
+}
+
+static void decode(const tl_group *group, tl_unpack *result)
+{
+    const tl_seq_draw *first = (const tl_seq_draw *)group->first;
+    tl_seq_ledger *ledger = &first->sequence->ledger;
+    tl_pack_type type = tl_unpack_peek(result);
+    if (type != TL_PACK_BOOL && type != TL_PACK_ARRAY) {
+        int64_t before = tl_unpack_int(result);
+        if (!result->failed)
+            decode_taken(group, before);
+        return;
+    }
+
+    tl_seq_ledger_cancel(ledger, first->ticket);
+    if (type == TL_PACK_ARRAY)
+        fail_lost(group, "has fallen");
+    else if (ledger->has_taken)
+        fail_lost(group, "does not exist");
+    else
+        fail_missing(group);
+}
+
+static void notify(tl_op *op, const tallis_error *error)
+{
+    ((tallis_int_fn *)op->callback)(op->context, error, error ? 0 : ((tl_seq_draw *)op)->number);
+}
+
+static const tl_kind draw_kind = {
+    .size = sizeof(tl_seq_draw),
+    .flags = TL_ONCE | TL_REPLICATED | TL_KEEPS_PERSISTENT,
+    .joins = joins,
+    .script = &tl_script_seq_draw,
+    .encode = encode,
+    .decode = decode,
+    .notify = notify,
+};
+
+tl_seq_draw *tl_seq_draw_new(tl_sequence *sequence, tallis_status *status, tallis_error *error)
+{
+    tl_seq_draw *draw = tl_op_new(sequence->client, &draw_kind, sequence->name, status, error);
+    if (draw) {
+        draw->sequence = sequence;
+        draw->step = 1;
+        draw->run = 1;
+        draw->op.weight = 2;
+    }
+    return draw;
+}

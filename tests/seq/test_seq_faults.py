@@ -1,0 +1,86 @@
+"""No number is issued twice, and lost state is reported when it happens and only then."""
+
+import pytest
+
+from support import Fault, Single, wait_until
+
+MODES = [{}, {"block": 8}, {"random_step": 5}]
+
+
+def outcome(*loads):
+    """The numbers that the loads got, which must all differ, and the set of their failures."""
+    lines = [line for load in loads for line in load.finish().stdout.split()]
+    numbers = [int(line) for line in lines if line.isdigit()]
+    assert len(set(numbers)) == len(numbers)
+    return numbers, {line for line in lines if not line.isdigit()}
+
+
+def wait_for_progress(*loads):
+    for load in loads:
+        seen = len(load.stdout)
+        wait_until(lambda: sum(map(str.isdigit, load.stdout[seen:].split())) > 50, "more numbers")
+
+
+@pytest.mark.topologies
+@pytest.mark.parametrize("block", [0, 8])
+def test_lost_replies_leave_no_repeat_gap_or_false_alarm(server, proxy, build, tallis, block):
+    tallis("seq", "create", "ids")
+    load = build.driver("seq_load", proxy, threads=16, block=block)
+    wait_for_progress(load)
+    proxy.randomize(0.1)
+    proxy.wait_for(Fault.DROP_REPLY, 10)
+    proxy.heal()
+    numbers, failures = outcome(load)
+    assert not failures
+    assert sorted(numbers) == list(range(1, len(numbers) + 1))
+
+
+@pytest.mark.topologies("sentinel", "cluster")
+def test_no_number_repeats_when_the_primary_dies(fresh, build, tallis):
+    tallis("seq", "create", "ids")
+    loads = [build.driver("seq_load", fresh, threads=2, **mode) for mode in MODES]
+    wait_for_progress(*loads)
+
+    # The replica misses whatever the primary does from here on.
+    primary, replica = fresh.primary("ids"), fresh.replica("ids")
+    replica.call("CONFIG", "SET", "masterauth", "wrong")
+    primary.call("CLIENT", "KILL", "TYPE", "replica")
+    cut_at = fresh.number("ids")
+    wait_until(lambda: fresh.number("ids") > cut_at or primary.redis.info()["blocked_clients"] >= 3)
+    primary.kill()
+    fresh.wait_replaced(primary, "ids")
+
+    primary.start()
+    wait_for_progress(*loads)
+    assert "lost" not in outcome(*loads)[1]
+
+
+@pytest.mark.parametrize("mode", MODES, ids=str)
+def test_a_value_that_falls_under_load_repeats_nothing(server, build, tallis, mode):
+    tallis("seq", "create", "ids")
+    load = build.driver("seq_load", server, threads=16, **mode)
+    for _ in range(20):
+        wait_for_progress(load)
+        seen = len(load.stdout)
+        value = server.call("DECRBY", "ids", 40)
+        wait_until(lambda: "lost" in load.stdout[seen:], "the report")
+        server.call("SET", "ids", value + 100_000)
+    assert outcome(load)[1] == {"lost"}
+
+
+def test_a_server_that_restarts_empty_issues_nothing_until_raised(fresh, build, tallis):
+    tallis("seq", "create", "ids")
+    load = build.driver("seq_load", fresh)
+    wait_for_progress(load)
+    fresh.primary().restart()
+    wait_until(lambda: "lost" in load.stdout, "the report")
+    assert "does not exist" in tallis("seq", "next", "ids", status=1).stderr
+    tallis("seq", "raise", "ids", 10**9)
+    wait_for_progress(load)
+    assert max(outcome(load)[0]) > 10**9
+
+
+def test_a_server_that_may_evict_is_refused(start, tallis):
+    servers = start(Single, config={"maxmemory": "64mb", "maxmemory-policy": "allkeys-lru"})
+    for words in (["create", "ids"], ["next", "ids"]):
+        assert "maxmemory-policy" in tallis("seq", *words, server=servers, status=3).stderr
