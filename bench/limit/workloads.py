@@ -1,0 +1,50 @@
+"""Rate limiters: every caller takes 1, under a limit that is never reached."""
+
+import struct
+
+from harness import Result, Run, Workload, both, expect, node, program
+
+RULE = {"limit": 1_000_000_000, "period_ms": 60_000}
+
+# Where an entry has its count; docs/rate-limits.md gives the layout.
+COUNT_OFFSETS = {"fixed": 25, "sliding": 17}
+
+
+def counts(run: Run) -> list[int]:
+    values = []
+    for primary in run.server.primaries():
+        keys = primary.raw.keys("*key:*")
+        if run.server.kind == "cluster":
+            reads = primary.raw.pipeline(transaction=False)
+            for key in keys:
+                reads.get(key)
+            values += reads.execute()
+        else:
+            values += primary.raw.mget(keys)
+    if run.side == "peer":
+        return list(map(int, values))
+    offset = COUNT_OFFSETS[run.settings["algorithm"]]
+    return [int(struct.unpack_from("<d", value, offset)[0]) for value in values]
+
+
+def check(run: Run, result: Result) -> None:
+    stored = counts(run)
+    expect((sum(stored), sum(count * (count + 1) // 2 for count in stored)),
+           (result["total"], result["checksum"]), "the total and the decisions' sum")
+
+
+def crowd(name: str, target: float, algorithm: str, keys: int) -> Workload:
+    return Workload(name, both("limit/ours"), node("limit/flexible"),
+                    "rate-limiter-flexible on node-redis", target, check,
+                    {**RULE, "algorithm": algorithm, "callers": 64, "keys": keys},
+                    sizes=["keys" if keys > 1 else "callers"])
+
+
+WORKLOADS = [
+    Workload("limit-one", program("limit/ours"), program("limit/hiredis"), "hiredis EVALSHA", 0.9,
+             check, {**RULE, "algorithm": "fixed", "callers": 1},
+             command=["limit", "take", "api", "--rule", "1000000/1m"]),
+    crowd("limit-hot", 4, "fixed", keys=1),
+    crowd("limit-spread", 2.5, "fixed", keys=100_000),
+    crowd("limit-sliding", 2, "sliding", keys=100_000),
+]

@@ -1,0 +1,130 @@
+#include "features/limit/policy.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/arguments.h"
+#include "base/clock.h"
+
+__extension__ typedef __int128 wide;
+
+int64_t tl_limit_refill_us(const tallis_limit_rule *rule, int64_t tokens)
+{
+    wide time = (wide)tokens * rule->period_ms * 1000 / rule->limit;
+    return (int64_t)TL_MIN(time, (wide)INT64_MAX);
+}
+
+tallis_limit_rule tl_limit_rule_complete(tallis_limit_rule rule, tallis_limit_algorithm algorithm)
+{
+    if (algorithm == TALLIS_LIMIT_BUCKET && rule.burst == 0)
+        rule.burst = rule.limit;
+    if (algorithm == TALLIS_LIMIT_THRESHOLD && rule.threshold == 0)
+        rule.threshold = rule.limit;
+    return rule;
+}
+
+/* What is wrong with a rule, or NULL. */
+static const char *fault_of(const tallis_limit_rule *rule, tallis_limit_algorithm algorithm)
+{
+    if (rule->limit < 1)
+        return "its limit is below 1, so no call could pass";
+    if (rule->limit > TALLIS_LIMIT_MAX || rule->burst > TALLIS_LIMIT_MAX)
+        return "a limit or a burst may have 15 digits at most";
+    if (rule->period_ms < 1)
+        return rule->period_ms == 0 ? "its period is zero" : "its period is negative";
+    if (rule->period_ms > TL_DURATION_MAX_MS)
+        return "its period is over 100 years";
+    if (rule->burst < 0 || rule->threshold < 0)
+        return rule->burst < 0 ? "its burst is negative" : "its threshold is negative";
+    if (rule->burst > 0 && algorithm != TALLIS_LIMIT_BUCKET)
+        return "only the bucket algorithm takes a burst";
+    if (rule->threshold > 0 && algorithm != TALLIS_LIMIT_THRESHOLD)
+        return "only the threshold algorithm takes a threshold";
+    if (rule->threshold > rule->limit)
+        return "its threshold is above its limit";
+    if (rule->burst > rule->limit &&
+        tl_limit_refill_us(rule, rule->burst) > TL_DURATION_MAX_MS * 1000)
+        return "its burst would take over 100 years to refill";
+    return NULL;
+}
+
+static tallis_status check_rule(const tallis_limit_rule *rule, tallis_limit_algorithm algorithm,
+                                int64_t cost, tallis_error *error)
+{
+    const char *fault = fault_of(rule, algorithm);
+    int64_t most = rule->burst > 0 ? rule->burst : rule->limit;
+    if (!fault && cost <= most)
+        return TALLIS_OK;
+
+    char shown[48];
+    bool whole = rule->period_ms % 1000 == 0;
+    snprintf(shown, sizeof shown, "%" PRId64 "/%" PRId64 "%s", rule->limit,
+             whole ? rule->period_ms / 1000 : rule->period_ms, whole ? "s" : "ms");
+    if (fault)
+        return tl_fail(error, TALLIS_INVALID, "rule %s: %s", shown, fault);
+    return tl_fail(error, TALLIS_INVALID,
+                   "rule %s: a cost of %" PRId64 " could never pass its %s of %" PRId64, shown,
+                   cost, rule->burst > 0 ? "burst" : "limit", most);
+}
+
+tallis_status tl_limit_policy_read(tallis_limit_policy *out, const tallis_limit_policy *given,
+                                   int64_t cost, tallis_error *error)
+{
+    tallis_status status = tl_options_read(out, sizeof *out, given, error);
+    if (status != TALLIS_OK)
+        return status;
+    if (!out->rules || out->rule_count < 1 || out->rule_count > TALLIS_LIMIT_RULES_MAX)
+        return tl_fail(error, TALLIS_INVALID, "a policy needs 1 to %d rules, not %zu",
+                       TALLIS_LIMIT_RULES_MAX, out->rules ? out->rule_count : 0);
+    if ((unsigned)out->algorithm > TALLIS_LIMIT_THRESHOLD)
+        return tl_fail(error, TALLIS_INVALID, "there is no algorithm %d", (int)out->algorithm);
+    if ((unsigned)out->on_outage > TALLIS_LIMIT_DENY)
+        return tl_fail(error, TALLIS_INVALID, "on_outage cannot be %d", (int)out->on_outage);
+    if (cost < 1)
+        return tl_fail(error, TALLIS_INVALID, "the cost of %" PRId64 " is below 1", cost);
+    for (size_t i = 0; i < out->rule_count && status == TALLIS_OK; i++)
+        status = check_rule(&out->rules[i], out->algorithm, cost, error);
+    return status;
+}
+
+tallis_status tallis_limit_policy_check(const tallis_limit_policy *policy, int64_t cost,
+                                        tallis_error *error)
+{
+    tallis_limit_policy copy;
+    return tl_limit_policy_read(&copy, policy, cost, error);
+}
+
+/* A unit alone, as in "10/s", means one of it. */
+static tallis_status parse_period(const char *text, int64_t *period_ms, tallis_error *error)
+{
+    char one[sizeof "1ms"];
+    if (*text >= 'a' && *text <= 'z' && snprintf(one, sizeof one, "1%s", text) < (int)sizeof one &&
+        tallis_duration_parse(one, period_ms, NULL) == TALLIS_OK)
+        return TALLIS_OK;
+    return tallis_duration_parse(text, period_ms, error);
+}
+
+tallis_status tallis_limit_rule_parse(const char *text, tallis_limit_rule *rule,
+                                      tallis_error *error)
+{
+    if (!text)
+        return tl_fail(error, TALLIS_INVALID, "the rule is NULL");
+    tallis_limit_rule parsed = {0};
+    const char *at = text;
+    for (; *at >= '0' && *at <= '9'; at++)
+        parsed.limit = TL_MIN(parsed.limit * 10 + (*at - '0'), TALLIS_LIMIT_MAX + 1);
+    if (at == text || *at != '/')
+        return tl_fail(error, TALLIS_INVALID,
+                       "'%.64s' is not a rule: write a whole number and a period, as in 10/1m",
+                       text);
+
+    tallis_error cause;
+    const char *fault = parse_period(at + 1, &parsed.period_ms, &cause) == TALLIS_OK
+                            ? fault_of(&parsed, TALLIS_LIMIT_SLIDING)
+                            : cause.message;
+    if (fault)
+        return tl_fail(error, TALLIS_INVALID, "rule '%.64s': %s", text, fault);
+    if (rule)
+        *rule = parsed;
+    return TALLIS_OK;
+}

@@ -1,0 +1,74 @@
+"""Runs the limiters' own Lua on a real server, at a time that the test chooses."""
+
+import collections
+import re
+import struct
+
+from support import ROOT
+
+TAKE, REFUND, PEEK = 1, 2, 3
+ALGORITHMS = ["sliding", "fixed", "bucket", "threshold"]
+SECOND = 1_000_000
+
+# Far enough ahead that the server expires nothing. The limiter does that by the chosen clock.
+START = 4_000_000_000 * SECOND
+
+# Times are in microseconds. `extra` is a burst or a threshold.
+Rule = collections.namedtuple("Rule", "algorithm limit period extra", defaults=[0])
+Reading = collections.namedtuple("Reading", "room wait life_before life")
+
+_FRAME = """
+local server, expiry = redis, false
+local redis = {
+    call = function(command, ...)
+        return command == "TIME" and { ARGV[1], ARGV[2] } or server.call(command, ...)
+    end,
+    pcall = function(command, ...)
+        expiry = command == "SET" and select(4, ...) or expiry
+        return server.pcall(command, ...)
+    end,
+}
+local results = require("limit_decide")({ ARGV[3] })
+return { results[1], expiry }
+"""
+
+
+def _inline(text):
+    def module(match):
+        source = (ROOT / "src/features/limit/lua" / f"{match[1]}.lua").read_text()
+        return f"(function()\n{_inline(source)}\nend)()"
+
+    return re.sub(r'require\("(\w+)"\)', module, text)
+
+
+class Limiter:
+    """One key. Set `now` to move its clock."""
+
+    def __init__(self, server, name="limiter"):
+        self.redis, self.key = server.primary(name).raw, server.key(name)
+        self.script = self.redis.register_script(_inline(_FRAME))
+        self.now, self.expiry_ms = START, 0
+
+    def run(self, action, rules, cost=1, calls=1, taken_at=0):
+        """Gives a Reading for each rule."""
+        if self.now // 1000 > self.expiry_ms:
+            self.redis.delete(self.key)
+        argument = struct.pack("<Bddd", action, cost, calls, taken_at) + b"".join(
+            struct.pack("<Bddd", 1 + ALGORITHMS.index(rule.algorithm), rule.period, rule.limit,
+                        rule.extra) for rule in rules)
+        result, expiry = self.script([self.key], [*divmod(self.now, SECOND), argument])
+        assert isinstance(result, bytes), result
+        self.expiry_ms = int(expiry or self.expiry_ms)
+        return [Reading(*figures) for figures in struct.iter_unpack("<dddd", result[8:])]
+
+    def room(self, *rules):
+        return max(0, min(reading.room for reading in self.run(PEEK, rules)))
+
+    def take(self, *rules, calls=1):
+        """Gives how many of the calls passed."""
+        readings = self.run(TAKE, rules, calls=calls)
+        return max(0, min(calls, *(reading.room for reading in readings)))
+
+    @property
+    def size(self):
+        return self.redis.strlen(self.key)
