@@ -70,6 +70,12 @@ static inline tl_group *tl_batch_group(const tl_batch *batch, size_t index)
     return (tl_group *)(void *)batch->groups.data + index;
 }
 
+/* The key of its first group. */
+static inline tl_slice tl_batch_key(const tl_batch *batch)
+{
+    return tl_batch_group(batch, 0)->first->key;
+}
+
 /* Makes an empty batch with room for one group, at the end of its track. */
 tl_batch *tl_batch_new(tl_engine *engine, const tl_kind *kind, tl_track *track);
 

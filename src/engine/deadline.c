@@ -1,5 +1,7 @@
 #include "engine/deadline.h"
 
+#include "engine/replication.h"
+
 /* In an outage ops expire one after another, and a sweep for each would take quadratic time. */
 #define SWEEP_INTERVAL (4 * TL_MS)
 
@@ -40,7 +42,9 @@ static tl_time sweep_batches(tl_engine *engine, tl_time limit)
         if (batch->deadline > limit) {
             earliest = TL_MIN(earliest, batch->deadline);
         } else {
-            const tl_node *node = batch->track->node;
+            tl_node *node = batch->track->node;
+            if (batch->state == TL_BATCH_CONFIRMING)
+                tl_replication_note_trouble(node);
             batch->in_doubt |= batch->state == TL_BATCH_SENT;
             tl_batch_fail(engine, batch, TALLIS_UNAVAILABLE, "%s",
                           describe(node, &node->trouble).message);

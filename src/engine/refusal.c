@@ -7,7 +7,6 @@ static const struct {
     {"OOM", TL_REFUSAL_FINAL},
     {"MISCONF", TL_REFUSAL_FINAL},
     {"CROSSSLOT", TL_REFUSAL_FINAL},
-    {"TALLISUNRUN", TL_REFUSAL_FINAL},
     {"NOPERM", TL_REFUSAL_FORBIDDEN},
     {"TALLISLATE", TL_REFUSAL_LATE},
     {"TALLISEARLY", TL_REFUSAL_PASSING},
@@ -36,17 +35,19 @@ static tl_slice unwrap(tl_slice text)
 
 tl_refusal tl_refusal_of(tl_slice text)
 {
+    tl_refusal otherwise =
+        tl_slice_skip(&text, "TALLISUNRUN ") ? TL_REFUSAL_FINAL : TL_REFUSAL_NONE;
     text = unwrap(text);
 
     /* An error that a script raised comes with its place in the script, and rolled nothing back. */
     if (tl_slice_has(text, "user_script"))
-        return TL_REFUSAL_NONE;
+        return otherwise;
     tl_slice code = tl_slice_cut(&text, ' ');
     for (size_t i = 0; i < TL_COUNT(codes); i++) {
         if (tl_slice_is(code, codes[i].code))
             return codes[i].refusal;
     }
-    return TL_REFUSAL_NONE;
+    return otherwise;
 }
 
 tl_slice tl_refusal_text(tl_slice text)

@@ -129,6 +129,12 @@ void tl_replication_settle(tl_engine *engine, tl_node *node, bool confirmed)
     tl_buffer_clear(&node->confirming);
 }
 
+void tl_replication_note_trouble(tl_node *node)
+{
+    tl_error_set(&node->trouble, TALLIS_UNAVAILABLE, "no replica of %s has confirmed the write",
+                 tl_address_show(&node->address).text);
+}
+
 bool tl_replication_answered(tl_engine *engine, tl_node *node, const tl_reply *reply)
 {
     bool confirmed = tl_reply_int(reply) > 0;
@@ -140,8 +146,7 @@ bool tl_replication_answered(tl_engine *engine, tl_node *node, const tl_reply *r
         return true;
     }
 
-    tl_error_set(&node->trouble, TALLIS_UNAVAILABLE, "no replica of %s has confirmed the write",
-                 tl_address_show(&node->address).text);
+    tl_replication_note_trouble(node);
     if (node->unconfirmed_since == 0) {
         node->unconfirmed_since = engine->now;
         engine->survey.wanted |= engine->map->topology != TL_SINGLE;

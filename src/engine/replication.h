@@ -34,6 +34,9 @@ bool tl_replication_answered(tl_engine *engine, tl_node *node, const tl_reply *r
 /* Keeps a batch that has run, and its reply, until a replica has it. */
 void tl_replication_hold(tl_engine *engine, tl_node *node, tl_batch *batch, tl_reply **reply);
 
+/* Makes a missing confirmation the cause that ops give when they time out. */
+void tl_replication_note_trouble(tl_node *node);
+
 /* Finishes the batches that are held, or parks them if they were not confirmed. */
 void tl_replication_settle(tl_engine *engine, tl_node *node, bool confirmed);
 

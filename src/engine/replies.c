@@ -1,5 +1,6 @@
 #include "engine/replies.h"
 
+#include "engine/keys.h"
 #include "engine/refusal.h"
 #include "engine/replication.h"
 #include "engine/routing.h"
@@ -29,6 +30,7 @@ static bool handle_script_error(tl_engine *engine, tl_node *node, tl_batch *batc
 {
     tl_refusal refusal = tl_refusal_of(text);
     tl_slice plain = tl_refusal_text(text);
+    tl_slice key = tl_batch_key(batch);
     if (refusal == TL_REFUSAL_LATE && batch->in_doubt) {
         tl_batch_fail(engine, batch, TALLIS_UNAVAILABLE,
                       "a reply was lost, and %s may have evicted or expired its receipt",
@@ -40,10 +42,14 @@ static bool handle_script_error(tl_engine *engine, tl_node *node, tl_batch *batc
         return refusal != TL_REFUSAL_LATE && refusal != TL_REFUSAL_RECONNECT;
     } else if (refusal == TL_REFUSAL_FORBIDDEN && !batch->in_doubt && tl_batch_size(batch) > 1) {
         tl_batch_split(engine, batch);
+    } else if (refusal == TL_REFUSAL_FORBIDDEN && tl_slice_has(text, "key")) {
+        tl_batch_fail(engine, batch, TALLIS_DENIED,
+                      "%.*s (it needs the key '%.*s' and the keys '%s" TL_OWN_KEYS "*')",
+                      TL_SHOW(plain), TL_SHOW_NAME(key), engine->settings->prefix);
     } else {
         batch->in_doubt |= refusal == TL_REFUSAL_NONE;
-        tl_batch_fail(engine, batch, tl_refusal_status(text), "key '%.*s': %.*s",
-                      TL_SHOW_NAME(tl_batch_group(batch, 0)->first->key), TL_SHOW(plain));
+        tl_batch_fail(engine, batch, tl_refusal_status(text), "key '%.*s': %.*s", TL_SHOW_NAME(key),
+                      TL_SHOW(plain));
     }
     return true;
 }
@@ -83,10 +89,37 @@ static bool handle_script(tl_engine *engine, tl_node *node, tl_batch *batch, tl_
     return true;
 }
 
+/* A transaction's commands answer with a status until its EXEC, so any other answer has run. */
+static bool may_send_again(const tl_batch *batch, tl_reply *const *replies, size_t count)
+{
+    for (size_t i = 0; i < count && batch->kind->flags & TL_AT_MOST_ONCE; i++) {
+        if (!tl_reply_is_error(replies[i]) && tl_reply_type_of(replies[i]) != TL_REPLY_STATUS)
+            return false;
+    }
+    return tl_reply_is_error(replies[count - 1]);
+}
+
+/* With no receipt to make this batch wait, the order on its key is kept by failing what it passed.
+ */
+static void fail_overtaken(tl_engine *engine, const tl_node *node, const tl_batch *batch)
+{
+    tl_batch *earlier = engine->parked > 1 ? batch->before : NULL;
+    while (earlier) {
+        tl_batch *next = earlier->before;
+        if (earlier->kind == batch->kind && earlier->state == TL_BATCH_PARKED &&
+            tl_slice_equal(tl_batch_key(earlier), tl_batch_key(batch)))
+            tl_batch_fail(engine, earlier, TALLIS_UNAVAILABLE,
+                          "%s refused the call for a moment, and has run a later one since",
+                          tl_address_show(&node->address).text);
+        earlier = next;
+    }
+}
+
 static bool handle_commands(tl_engine *engine, tl_node *node, tl_batch *batch, tl_reply **replies,
                             size_t count)
 {
-    for (size_t i = 0; i < count && tl_reply_is_error(replies[count - 1]); i++) {
+    bool repeatable = may_send_again(batch, replies, count);
+    for (size_t i = 0; i < count && repeatable; i++) {
         tl_slice text = tl_reply_text(replies[i]);
         tl_refusal refusal = tl_reply_is_error(replies[i]) ? tl_refusal_of(text) : TL_REFUSAL_NONE;
         if (refusal >= TL_REFUSAL_PASSING && refusal != TL_REFUSAL_NO_SCRIPT) {
@@ -98,6 +131,8 @@ static bool handle_commands(tl_engine *engine, tl_node *node, tl_batch *batch, t
     if (has_overtaken_write(batch)) {
         tl_batch_retry(engine, batch);
     } else {
+        if (batch->kind->flags & TL_AT_MOST_ONCE && !repeatable)
+            fail_overtaken(engine, node, batch);
         batch->kind->read(tl_batch_group(batch, 0), replies, count);
         tl_batch_finish(engine, batch);
     }

@@ -49,6 +49,7 @@ static void pack_terms(tl_engine *engine, const tl_facts *facts, const tl_batch 
     tl_pack_int(out, predecessor ? (int64_t)predecessor->number : 0);
     tl_pack_int(out, unprovable ? 0 : server_ms(facts, batch->deadline) + LAST_CHANCE_MS);
     tl_pack_decimal(out, server_ms(facts, engine->horizon) + RECEIPT_LIFE_MS);
+    tl_pack_bool(out, facts->eviction != TL_EVICTS_NOTHING && !engine->settings->allows_eviction);
 }
 
 static void write_script(tl_engine *engine, const tl_node *node, const tl_batch *batch)

@@ -68,7 +68,7 @@ static tallis_status read_greeting(tl_facts *facts, tl_reply *const *replies, tl
     if (tl_reply_is_error(replies[SELECT]))
         return tl_link_refusal(replies[SELECT], "SELECT", error);
 
-    /* On a connection that has written nothing, WAIT counts the replicas that are online. */
+    /* WAIT shows a server that is still loading, and counts the replicas that are up to date. */
     if (tl_reply_is_error(replies[WAIT]) &&
         tl_link_refusal(replies[WAIT], "WAIT", error) == TALLIS_UNAVAILABLE)
         return TALLIS_UNAVAILABLE;
@@ -132,6 +132,23 @@ static tallis_status greet(tl_link *link, const tl_settings *settings, tl_role r
     return status;
 }
 
+/* Without INFO, the only way to find a replica that is a little behind is to wait for it. */
+static tallis_status sound_for_replicas(tl_link *link, const tl_settings *settings,
+                                        const tl_wait *wait, tallis_error *error)
+{
+    tl_facts *facts = &link->facts;
+    if (!settings->waits_for_replica || !facts->primary || !facts->allows_wait ||
+        facts->allows_info || facts->replicas > 0)
+        return TALLIS_OK;
+    tl_reply *reply = NULL;
+    tl_wait longer = {wait->deadline, wait->patience + TL_SECOND, wait->cancel};
+    TL_RESP_COMMAND(&link->connection->out, "WAIT", "1", "100");
+    tallis_status status = tl_connection_exchange(link->connection, &reply, 1, &longer, error);
+    facts->replicas = (unsigned)tl_reply_int(reply);
+    tl_reply_free(reply);
+    return status;
+}
+
 /* Sentinel and Cluster announce nodes by IP address, while certificates carry names. A node that
  * the URL does not list may therefore show a certificate for the URL's first host. */
 static tl_tls_peer tls_peer(const tl_dialer *dialer, const tl_address *address)
@@ -166,7 +183,8 @@ tallis_status tl_link_open(tl_link *link, const tl_dialer *dialer, const tl_addr
         tallis_error failure;
         if (tl_connection_open(&link->connection, &endpoints.items[i], dialer->tls ? &peer : NULL,
                                wait, &failure) == TALLIS_OK &&
-            greet(link, dialer->settings, role, wait, &failure) == TALLIS_OK)
+            greet(link, dialer->settings, role, wait, &failure) == TALLIS_OK &&
+            sound_for_replicas(link, dialer->settings, wait, &failure) == TALLIS_OK)
             return TALLIS_OK;
         tl_link_close(link);
         tl_keep_failure(&kept, &failure);

@@ -12,6 +12,7 @@ typedef struct search {
     tl_router *router;
     const tl_wait *wait;
     const tl_map *old;
+    const tl_address *suspect;
     tl_map *found;
     tl_link link;
     tallis_error failure;
@@ -110,15 +111,18 @@ static bool ask(search *state, const tl_address *address)
         return status == TALLIS_CANCELLED || tl_now() >= state->wait->deadline;
     }
 
-    /* A Sentinel that has missed a failover is believed only if no other knows better. */
-    bool current = !state->old || map->epoch >= state->old->epoch;
-    if (state->found && state->found->epoch >= map->epoch) {
-        tl_map_release(map);
-    } else {
+    /* A Sentinel that has missed a failover, or that names the very server which has just failed,
+     * is believed only if no other knows better. */
+    bool doubtful =
+        map->topology == TL_SENTINEL && state->suspect && tl_map_find(map, state->suspect);
+    bool stale = state->old && map->epoch < state->old->epoch;
+    if (!state->found || map->epoch + !doubtful > state->found->epoch) {
         tl_map_release(state->found);
         state->found = map;
+    } else {
+        tl_map_release(map);
     }
-    return current;
+    return !doubtful && !stale;
 }
 
 /* The servers to ask: those that the last map knew, and then the URL's. A Cluster's are taken from
@@ -136,8 +140,18 @@ static const tl_address *candidate(const search *state, size_t index, size_t rot
     return index - known < settings->seed_count ? &settings->seeds[index - known] : NULL;
 }
 
-static void ask_all(search *state, const tl_address *suspect)
+static bool is_repeat(const search *state, size_t index, size_t rotation)
 {
+    for (size_t i = 0; i < index; i++) {
+        if (tl_address_equal(candidate(state, i, rotation), candidate(state, index, rotation)))
+            return true;
+    }
+    return false;
+}
+
+static void ask_all(search *state)
+{
+    const tl_address *suspect = state->suspect;
     size_t rotation = tl_random_below(TL_SLOTS);
     bool passed_over = false;
     for (size_t i = 0;; i++) {
@@ -146,7 +160,7 @@ static void ask_all(search *state, const tl_address *suspect)
             break;
         if (suspect && tl_address_equal(address, suspect))
             passed_over = true;
-        else if (ask(state, address))
+        else if (!is_repeat(state, i, rotation) && ask(state, address))
             return;
     }
     if (passed_over)
@@ -157,8 +171,8 @@ tallis_status tl_router_refresh(tl_router *router, const tl_address *suspect, co
                                 tl_link *spare, tallis_error *error)
 {
     tl_map *old = tl_router_map(router);
-    search state = {.router = router, .wait = wait, .old = old};
-    ask_all(&state, suspect);
+    search state = {.router = router, .wait = wait, .old = old, .suspect = suspect};
+    ask_all(&state);
     tl_map_release(old);
 
     if (!spare || !state.found || !tl_map_find(state.found, &state.link.address) ||
