@@ -5,5 +5,12 @@
 #include <tallis/client.h>
 #include <tallis/common.h>
 #include <tallis/counter.h>
+#include <tallis/doctor.h>
+#include <tallis/event.h>
+#include <tallis/limit.h>
+#include <tallis/lock.h>
+#include <tallis/seq.h>
+#include <tallis/uv.h>
+#include <tallis/visits.h>
 
 #endif

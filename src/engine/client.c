@@ -202,10 +202,13 @@ tallis_status tallis_close(tallis_client *client, tallis_error *error)
         return TALLIS_OK;
     if (tl_on_callback_thread(client))
         return tl_fail(error, TALLIS_INVALID, "a callback may not close its client");
+    tallis_status status = tl_parts_stop(&client->parts, error);
+    if (status != TALLIS_OK)
+        return status;
 
     client->closing = true;
     tl_load_drain(&client->load);
-    tallis_status status = tl_parts_close(&client->parts, error);
+    status = tl_parts_close(&client->parts, error);
     status = conclude(client, status, error);
     destroy(client);
     return status;

@@ -186,7 +186,7 @@ static bool awaits_unrepeatable(const tl_node *node)
 
 static void watch_for_silence(tl_engine *engine, tl_node *node)
 {
-    tl_time patience = engine->settings->patience;
+    tl_time patience = engine->settings->patience + tl_replication_delay(engine, node);
     bool silent = engine->now - node->moved_at >= patience;
     if (node->moved != node->link.connection->moved || (silent && awaits_unrepeatable(node))) {
         node->moved = node->link.connection->moved;

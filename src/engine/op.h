@@ -64,9 +64,9 @@ typedef struct tl_kind {
 
     /* Plain commands: `encode` writes them with tl_request_command(), and `read` gets their
      * replies, errors included. It may keep a reply by leaving NULL in its place. If the last reply
-     * is an error and any is a passing refusal such as MOVED, the engine sends them all again.
-     * Under TL_AT_MOST_ONCE it does so only if none has run, and only until a later op on the key
-     * has. */
+     * is an error and the first error is a passing refusal such as MOVED, the engine sends them all
+     * again. Under TL_AT_MOST_ONCE it does so only if none has run, and only until a later op on
+     * the key has. */
     void (*read)(const tl_group *group, tl_reply **replies, size_t count);
 
     /* A compound: `step` runs first with no children, and again whenever all those that it spawned

@@ -16,6 +16,10 @@ typedef struct tl_part_type {
     /* Flushes, finishes its work and frees it, in tallis_close(). Newer parts close first, and ops,
      * timers and tasks still work. */
     tallis_status (*close)(tl_part *part, tallis_error *error);
+
+    /* Ends the users' code that it runs on threads of its own, before anything closes, and refuses
+     * if it is called from that code. Only a shared part has one; may be NULL. */
+    tallis_status (*stop)(tl_part *part, tallis_error *error);
 } tl_part_type;
 
 /* Embedded at the start of the feature's struct. */

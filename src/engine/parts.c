@@ -74,6 +74,18 @@ void tl_part_detach(tallis_client *client, tl_part *part)
     pthread_mutex_unlock(&client->parts.mutex);
 }
 
+tallis_status tl_parts_stop(tl_parts *parts, tallis_error *error)
+{
+    tallis_status status = TALLIS_OK;
+    for (size_t i = 0; i < TL_SHARED_PARTS_MAX && parts->shared[i].type && status == TALLIS_OK;
+         i++) {
+        tl_part *part = parts->shared[i].part;
+        if (part && part->type->stop)
+            status = part->type->stop(part, error);
+    }
+    return status;
+}
+
 tallis_status tl_parts_flush(tl_parts *parts, tallis_error *error)
 {
     tallis_status first = TALLIS_OK;

@@ -4,6 +4,7 @@
 #include "engine/wire.h"
 
 #define LONGEST_WAIT (400 * TL_MS)
+#define SERVER_TICK (100 * TL_MS) /* an idle server notices a timeout only this often */
 #define GRACE (2 * TL_SECOND)
 #define VERIFY_INTERVAL (200 * TL_MS)
 #define INSPECT_INTERVAL TL_SECOND
@@ -86,6 +87,16 @@ bool tl_replication_inspected(tl_engine *engine, tl_node *node, tl_reply *const 
     return node->link.facts.primary;
 }
 
+static tl_time wait_timeout(const tl_engine *engine)
+{
+    return TL_MIN(LONGEST_WAIT, engine->settings->patience / 2);
+}
+
+tl_time tl_replication_delay(const tl_engine *engine, const tl_node *node)
+{
+    return node->replicated ? wait_timeout(engine) + SERVER_TICK : 0;
+}
+
 void tl_replication_ask(tl_engine *engine, tl_node *node)
 {
     node->needs_wait = false;
@@ -95,7 +106,7 @@ void tl_replication_ask(tl_engine *engine, tl_node *node)
     tl_resp_array(out, 3);
     tl_resp_bulk(out, tl_text("WAIT"));
     tl_resp_int(out, 1);
-    tl_resp_int(out, TL_MIN(LONGEST_WAIT, engine->settings->patience / 2) / TL_MS);
+    tl_resp_int(out, wait_timeout(engine) / TL_MS);
 }
 
 void tl_replication_hold(tl_engine *engine, tl_node *node, tl_batch *batch, tl_reply **reply)

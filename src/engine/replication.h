@@ -23,6 +23,9 @@ void tl_replication_revisited(tl_engine *engine, tl_node *node);
 /* Asks for the node's facts again, if that is due. */
 void tl_replication_inspect(tl_engine *engine, tl_node *node);
 
+/* How long a WAIT may rightly keep the node silent. */
+tl_time tl_replication_delay(const tl_engine *engine, const tl_node *node);
+
 /* Writes the WAIT that ends a round. */
 void tl_replication_ask(tl_engine *engine, tl_node *node);
 

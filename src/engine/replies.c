@@ -99,6 +99,14 @@ static bool may_send_again(const tl_batch *batch, tl_reply *const *replies, size
     return tl_reply_is_error(replies[count - 1]);
 }
 
+/* There is one. Later errors may be its consequences, or a user's script's own words. */
+static tl_slice first_error(tl_reply *const *replies)
+{
+    while (!tl_reply_is_error(*replies))
+        replies++;
+    return tl_reply_text(*replies);
+}
+
 /* With no receipt to make this batch wait, the order on its key is kept by failing what it passed.
  */
 static void fail_overtaken(tl_engine *engine, const tl_node *node, const tl_batch *batch)
@@ -119,13 +127,11 @@ static bool handle_commands(tl_engine *engine, tl_node *node, tl_batch *batch, t
                             size_t count)
 {
     bool repeatable = may_send_again(batch, replies, count);
-    for (size_t i = 0; i < count && repeatable; i++) {
-        tl_slice text = tl_reply_text(replies[i]);
-        tl_refusal refusal = tl_reply_is_error(replies[i]) ? tl_refusal_of(text) : TL_REFUSAL_NONE;
-        if (refusal >= TL_REFUSAL_PASSING && refusal != TL_REFUSAL_NO_SCRIPT) {
-            retry_refused(engine, node, batch, refusal, text);
-            return refusal != TL_REFUSAL_RECONNECT;
-        }
+    tl_slice text = repeatable ? first_error(replies) : tl_text("");
+    tl_refusal refusal = repeatable ? tl_refusal_of(text) : TL_REFUSAL_NONE;
+    if (refusal >= TL_REFUSAL_PASSING && refusal != TL_REFUSAL_NO_SCRIPT) {
+        retry_refused(engine, node, batch, refusal, text);
+        return refusal != TL_REFUSAL_RECONNECT;
     }
     note_success(node);
     if (has_overtaken_write(batch)) {

@@ -225,7 +225,7 @@ static tallis_status create(tallis_client *client, tl_part **part, tallis_error 
     return TALLIS_OK;
 }
 
-static const tl_part_type buffer_type = {create, flush, close_buffer};
+static const tl_part_type buffer_type = {.create = create, .flush = flush, .close = close_buffer};
 
 /* Needs the mutex. */
 static tallis_status add_sum(buffer *state, tl_slice name, int64_t delta, tallis_error *error)
