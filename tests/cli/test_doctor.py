@@ -1,8 +1,10 @@
 """tallis doctor, on servers that are set up well and badly."""
 
+import re
+
 import pytest
 
-from support import Cluster, Single, wait_until
+from support import ROOT, Cluster, Single, wait_until
 
 
 def examine(tallis, url, status):
@@ -74,9 +76,24 @@ def test_it_says_when_it_cannot_tell(tallis, start):
 @pytest.mark.parametrize("rules, named", [
     ("~* &* +@all -incrby", "+incrby"), ("~* &* +@all -pfadd", "uv needs +pfadd"),
     ("~* &* +@all -@scripting", "EVAL"), ("~app:* &* +@all", "~tallis:*"),
+    ("~* +@all", "&tallis:*"), ("~tallis:* &* +@all", "lock needs ~lock:*"),
 ])
 def test_a_missing_permission_is_named(tallis, start, rules, named):
     assert named in tallis("doctor", server=as_user(start, rules), status=1).stdout
+
+
+@pytest.mark.server_version(7, 0)
+def test_it_knows_every_command_that_the_scripts_call(tallis, start):
+    """If this fails, add the command to src/features/doctor/permissions.lua."""
+    lua = "".join(path.read_text() for path in (ROOT / "src").rglob("*.lua"))
+    commands = set(re.findall(r'call\w*\(\s*"([A-Z]+)"', lua))
+    assert "PFADD" in commands
+    servers = start(Single, aof=True)
+    url = servers.url(user="app", password="sesame", timeout="30s")
+    for command in sorted(commands):
+        servers.add_user("app", "sesame", f"~* &* +@all -{command}")
+        report = tallis("doctor", server=url, status=None).stdout
+        assert re.search(rf"(\+|denies |refuses ){command}\b", report, re.IGNORECASE), command
 
 
 def test_a_refused_login_is_a_problem_that_shows_no_password(tallis, start):

@@ -1,41 +1,79 @@
 -- Asks the ACL about each command that Tallis needs, and runs none. Returns a line for each feature
 -- that lacks any, or false on a server that cannot be asked.
-local prefix, own_keys = ARGV[1], ARGV[2]
+local prefix = ARGV[1]
+local own = prefix .. ARGV[2]
 
--- Each call has a valid shape, in which K stands for a key and C for a channel.
 local needs = {
-    { "every write", "evalsha 0 0", "mget K", "set K 0", "time" },
-    { "counter", "get K", "incrby K 0", "pexpire K 0" },
+    { "every write", "evalsha mget set time" },
+    { "counter", "get exists incr incrby decrby pexpire" },
+    { "uv", "get del exists pexpire pfadd pfcount pfmerge" },
+    { "visits", "get del exists unlink pttl pexpireat pfadd pfcount pfmerge hdel hget hgetall "
+        .. "hincrby hlen hmget hset zadd zrangebyscore zrem zremrangebyscore" },
+    { "limit", "del setrange" },
+    { "lock", "get del exists strlen pttl pexpire pexpireat zadd zcount zrangebyscore zrem "
+        .. "zremrangebyscore zrevrangebyscore zscore ping publish subscribe" },
+    { "seq", "get incrby" },
+    { "event", "get del unlink expire pexpire scan xadd xlen xrange xtrim rpush lpop lindex lrange "
+        .. "ltrim ping publish subscribe pubsub|numsub client|id client|tracking" },
+    { "ttl", "get getex type unlink persist pttl pexpire pexpireat scan memory|usage "
+        .. "object|idletime" },
 }
 
-local stand_ins = { K = prefix .. own_keys .. "doctor", C = prefix .. own_keys .. "doctor" }
+-- The server looks for keys among the arguments, so each call must have a valid shape. K stands for
+-- a key or a channel, and a command that is not listed takes just that.
+local shapes = {
+    [""] = "time ping client|id",
+    ["0"] = "scan",
+    ["0 0"] = "evalsha",
+    ["off"] = "client|tracking",
+    ["K 0"] = "set incrby decrby expire pexpire pexpireat hdel hget hmget zrem zscore rpush lindex "
+        .. "publish",
+    ["K 0 0"] = "setrange hincrby hset zadd zcount zrangebyscore zremrangebyscore zrevrangebyscore "
+        .. "lrange ltrim xrange",
+    ["K MAXLEN 0"] = "xtrim",
+    ["K * 0 0"] = "xadd",
+}
 
-local function allowed(call)
+local shape_of = {}
+for shape, commands in pairs(shapes) do
+    for command in commands:gmatch("%S+") do
+        shape_of[command] = shape
+    end
+end
+
+local function allowed(command, start)
     local words = {}
-    for word in call:gmatch("%S+") do
-        words[#words + 1] = stand_ins[word] or word
+    for word in (command .. " " .. (shape_of[command] or "K")):gmatch("[^ |]+") do
+        words[#words + 1] = word == "K" and (start or own) .. "doctor" or word
     end
     local known, answer = pcall(redis.acl_check_cmd, unpack(words))
     return known and answer
 end
 
-if not pcall(function() redis.acl_check_cmd("ping") end) then
+if not redis.acl_check_cmd then
     return false
 end
-if not (allowed("get K") or allowed("mget K") or allowed("set K 0")) then
-    return { "every write needs the keys ~" .. prefix .. own_keys .. "*, with +get +mget +set" }
+if not (allowed("get") or allowed("mget") or allowed("set")) then
+    return { "every write needs the keys ~" .. own .. "*, with +get +mget +set" }
 end
 
 local lines = {}
 for _, need in ipairs(needs) do
-    local denied = {}
-    for i = 2, #need do
-        if not allowed(need[i]) then
-            denied[#denied + 1] = "+" .. need[i]:match("^%l+")
+    local feature, rules = need[1], ""
+    for command in need[2]:gmatch("%S+") do
+        if not allowed(command) then
+            rules = rules .. " +" .. command
         end
     end
-    if #denied > 0 then
-        lines[#lines + 1] = need[1] .. " needs " .. table.concat(denied, " ")
+    -- The ACL does not say whether it was the command or the channel that it refused.
+    if rules:find("+publish +subscribe", 1, true) then
+        rules = rules .. " &" .. own .. "*"
+    end
+    if feature == "lock" and allowed("set") and not allowed("set", prefix .. "lock:") then
+        rules = rules .. " ~" .. prefix .. "lock:*"
+    end
+    if rules ~= "" then
+        lines[#lines + 1] = feature .. " needs" .. rules
     end
 end
 return lines
