@@ -1,0 +1,158 @@
+/* Passes over all the keys under the URL's prefix, on every primary: audits, which only look, and
+ * sweeps, which free expired keys and can apply a rule to keys that have no expiry.
+ *
+ * A pass takes as long as the keys need. It goes on through failovers and reshardings, and fails if
+ * a primary that it needs is away for the client's timeout. Its memory does not grow with the keys.
+ */
+#ifndef TALLIS_SWEEP_H
+#define TALLIS_SWEEP_H
+
+#include <tallis/common.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TALLIS_SWEEP_THREADS_MAX 64
+#define TALLIS_SWEEP_RATE_DEFAULT 250000
+#define TALLIS_SWEEP_FOREVER (-1) /* a `wait_ms` with no end */
+
+#define TALLIS_AUDIT_PREFIXES_MAX 1000
+
+/* A histogram's buckets hold the keys with at most a minute left, an hour, a day, a week, 30 days,
+ * and more. */
+#define TALLIS_AUDIT_BUCKETS 6
+
+typedef struct tallis_audit_row {
+    /* A key counts in the row with its longest prefix. The empty one has all that no other has. */
+    tallis_bytes prefix;
+    uint64_t keys;
+    uint64_t bytes; /* as MEMORY USAGE estimates them */
+    uint64_t keys_without_ttl;
+    uint64_t bytes_without_ttl;
+    uint64_t time_left[TALLIS_AUDIT_BUCKETS];
+} tallis_audit_row;
+
+typedef struct tallis_audit {
+    const tallis_audit_row *rows; /* by bytes, the largest first */
+    size_t row_count;
+    tallis_audit_row total;
+    bool complete; /* false if it was stopped */
+    /* Cluster slots that were on the move throughout, whose keys may have been missed or counted
+     * twice. */
+    uint64_t moving_slots;
+} tallis_audit;
+
+/* Runs on the caller's thread, many times a second. `done` is an estimate from 0 to 1. Returns
+ * false to stop the audit. */
+typedef bool tallis_audit_progress_fn(void *context, uint64_t keys, double done);
+
+typedef struct tallis_audit_options {
+    size_t size;
+    const char *match; /* a glob, as SCAN takes it, for the names after the URL's prefix */
+    int64_t prefixes;  /* the most rows, besides that of the empty prefix; the default is 20 */
+    int64_t threads;   /* primaries to scan at once; the default is 4 */
+    int64_t rate;      /* the most keys to examine in a second; by default there is no limit */
+    tallis_audit_progress_fn *on_progress;
+    void *context;
+} tallis_audit_options;
+
+/* Counts the keys by prefix, and changes no value, expiry or idle time. Blocks until it has
+ * finished or is stopped, which is no failure. *audit is yours to free, and NULL on failure. */
+TALLIS_API tallis_status tallis_audit_run(tallis_client *client,
+                                          const tallis_audit_options *options, tallis_audit **audit,
+                                          tallis_error *error);
+
+TALLIS_API void tallis_audit_free(tallis_audit *audit); /* accepts NULL */
+
+/* The most time left in a bucket, which is INT64_MAX for the last. */
+TALLIS_API int64_t tallis_audit_bucket_limit_ms(size_t bucket);
+
+typedef struct tallis_sweeper tallis_sweeper;
+
+typedef enum tallis_sweep_state {
+    TALLIS_SWEEP_STARTING = 0,
+    TALLIS_SWEEP_STANDING_BY, /* another process runs the same sweep */
+    TALLIS_SWEEP_SCANNING,
+    TALLIS_SWEEP_RESTING, /* until the next pass */
+    TALLIS_SWEEP_ENDED
+} tallis_sweep_state;
+
+typedef struct tallis_sweep_progress {
+    size_t size;
+    tallis_sweep_state state;
+    uint64_t passes; /* that this sweeper has completed */
+    uint64_t total_freed;
+    uint64_t total_changed;
+
+    /* The rest describe the pass that is under way, or else the latest. */
+    bool complete;
+    double done;      /* an estimate from 0 to 1 */
+    uint64_t scanned; /* live keys that match; after a fault some may count again */
+    uint64_t freed;   /* expired keys; 0 where INFO, which counts them, is denied */
+
+    uint64_t selected; /* keys that the rule applies to */
+    uint64_t changed;  /* the same if the rule is applied, and otherwise 0 */
+    uint64_t doubtful; /* keys that were spared because their idle times may be wrong */
+    /* Keys whose replies were lost, so that up to this many more may have been changed. */
+    uint64_t unconfirmed;
+    uint64_t moving_slots; /* as in an audit, for a rule that only reports */
+} tallis_sweep_progress;
+
+/* Runs on the sweeper's thread after each pass, also one that failed or was stopped. It may call
+ * the library, but not to stop this sweeper, to wait for it or to close its client. */
+typedef void tallis_sweep_pass_fn(void *context, const tallis_error *error,
+                                  const tallis_sweep_progress *progress);
+
+typedef struct tallis_sweep_options {
+    size_t size;
+    const char *match; /* as for an audit; a rule needs one, if only "*" */
+
+    /* At most one rule, for the matching keys that have no expiry and are not Tallis's own. */
+    int64_t expire_in_ms;   /* give them this one */
+    int64_t jitter_ms;      /* and up to this much more, at random */
+    int64_t delete_idle_ms; /* delete those that have not been used for longer than this */
+    bool apply;             /* without this a rule only counts */
+
+    /* The rest after each pass; with 0 there is just one. Of the sweepers that repeat with the same
+     * prefix, match and rule, one runs and the others stand by. */
+    int64_t interval_ms;
+    int64_t takeover_ms; /* how long a runner that died holds them up; the default is 10000 */
+
+    int64_t threads; /* primaries to scan at once; the default is 4 */
+    int64_t rate;    /* the most keys to examine in a second, over all threads */
+    tallis_sweep_pass_fn *on_pass;
+    void *context;
+} tallis_sweep_options;
+
+/* Starts a sweep on threads of its own. *sweeper is yours to stop, and NULL on failure.
+ *
+ * One that repeats logs a failed pass and tries again, unless only an operator can help: after
+ * TALLIS_DENIED it ends, as after TALLIS_UNSAFE_SERVER from a server that keeps no idle times. */
+TALLIS_API tallis_status tallis_sweep_start(tallis_client *client,
+                                            const tallis_sweep_options *options,
+                                            tallis_sweeper **sweeper, tallis_error *error);
+
+/* Does not block. Set progress->size first. */
+TALLIS_API void tallis_sweep_progress_get(tallis_sweeper *sweeper, tallis_sweep_progress *progress);
+
+/* Waits up to `wait_ms` for the sweeper to end, and gives its result or TALLIS_TIMED_OUT. */
+TALLIS_API tallis_status tallis_sweep_wait(tallis_sweeper *sweeper, int64_t wait_ms,
+                                           tallis_error *error);
+
+/* Stops the sweeper, gives its final progress and frees it. Fails if a failure had ended it, and
+ * what it changed before that stays changed. No other thread may be using it. NULL is accepted, and
+ * tallis_close() stops the sweepers that are left. */
+TALLIS_API tallis_status tallis_sweep_stop(tallis_sweeper *sweeper, tallis_sweep_progress *progress,
+                                           tallis_error *error);
+
+/* Makes one pass and waits for it. `interval_ms` must be 0. */
+TALLIS_API tallis_status tallis_sweep_run(tallis_client *client,
+                                          const tallis_sweep_options *options,
+                                          tallis_sweep_progress *progress, tallis_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,115 @@
+#include <inttypes.h>
+#include <stdlib.h>
+#include <tallis/ttl.h>
+
+#include "base/arguments.h"
+#include "features/ttl/audit/prefixes.h"
+#include "features/ttl/walk/walk.h"
+#include "net/resp.h"
+
+enum {
+    DEFAULT_PREFIXES = 20,
+    PAGE_KEYS = 500
+};
+
+#define MINUTE_MS INT64_C(60000)
+#define HOUR_MS (60 * MINUTE_MS)
+#define DAY_MS (24 * HOUR_MS)
+
+int64_t tallis_audit_bucket_limit_ms(size_t bucket)
+{
+    static const int64_t limits[TALLIS_AUDIT_BUCKETS - 1] = {MINUTE_MS, HOUR_MS, DAY_MS, 7 * DAY_MS,
+                                                             30 * DAY_MS};
+    return bucket < TL_COUNT(limits) ? limits[bucket] : INT64_MAX;
+}
+
+/* Neither command counts as a use of the key, and MEMORY USAGE only samples a large one. */
+static void ask(void *context, tl_venue *venue, tl_slice key, size_t question)
+{
+    (void)context;
+    tl_buffer *out = &venue->link.connection->out;
+    if (question == 0) {
+        tl_resp_array(out, 2);
+        tl_resp_bulk(out, tl_text("PTTL"));
+    } else {
+        tl_resp_array(out, 3);
+        tl_resp_bulk(out, tl_text("MEMORY"));
+        tl_resp_bulk(out, tl_text("USAGE"));
+    }
+    tl_resp_bulk(out, key);
+}
+
+static void take(void *context, tl_slice name, tl_reply *const *answers,
+                 tallis_sweep_progress *progress)
+{
+    (void)progress;
+    int64_t ttl_ms = tl_reply_int(answers[0]);
+    if (ttl_ms != TALLIS_TTL_MISSING)
+        tl_prefixes_add(context, name, ttl_ms, (uint64_t)tl_reply_int(answers[1]));
+}
+
+static void start_over(void *context)
+{
+    tl_prefixes_clear(context);
+}
+
+static bool watch(void *context, const tallis_sweep_progress *progress)
+{
+    const tallis_audit_options *given = context;
+    return !given->on_progress ||
+           given->on_progress(given->context, progress->scanned, progress->done);
+}
+
+static const tl_visitor auditor = {
+    .page_size = PAGE_KEYS,
+    .questions = 2,
+    .counts = true,
+    .ask = ask,
+    .take = take,
+    .start_over = start_over,
+};
+
+static tallis_status count(tallis_client *client, tl_walk_plan *plan, size_t most,
+                           tallis_audit **audit, tallis_error *error)
+{
+    tl_prefixes *tree = plan->context = tl_prefixes_new();
+    if (!tree)
+        return tl_fail_memory(error);
+    tallis_sweep_progress progress;
+    tallis_status status = tl_walk_run(client, plan, &progress, error);
+    *audit = status == TALLIS_OK ? tl_prefixes_report(tree, most) : NULL;
+    tl_prefixes_free(tree);
+    if (!*audit)
+        return status == TALLIS_OK ? tl_fail_memory(error) : status;
+    (*audit)->complete = progress.complete;
+    (*audit)->moving_slots = progress.moving_slots;
+    return TALLIS_OK;
+}
+
+tallis_status tallis_audit_run(tallis_client *client, const tallis_audit_options *options,
+                               tallis_audit **audit, tallis_error *error)
+{
+    if (!audit)
+        return tl_fail(error, TALLIS_INVALID, "the pointer for the audit is NULL");
+    *audit = NULL;
+    tallis_audit_options given;
+    tallis_status status = tl_options_read(&given, sizeof given, options, error);
+    if (status != TALLIS_OK)
+        return status;
+    if (given.prefixes < 0 || given.prefixes > TALLIS_AUDIT_PREFIXES_MAX)
+        return tl_fail(error, TALLIS_INVALID, "prefixes is %" PRId64 ", which is not from 1 to %d",
+                       given.prefixes, TALLIS_AUDIT_PREFIXES_MAX);
+
+    tl_walk_plan plan = {.visitor = auditor, .watch = watch, .watch_context = &given};
+    size_t most = given.prefixes > 0 ? (size_t)given.prefixes : DEFAULT_PREFIXES;
+    status = tl_walk_plan_set(&plan, client, given.match, given.threads, given.rate, error);
+    if (status == TALLIS_OK)
+        status = count(client, &plan, most, audit, error);
+    tl_buffer_free(&plan.pattern);
+    return status;
+}
+
+void tallis_audit_free(tallis_audit *audit)
+{
+    free(audit);
+}

@@ -1,0 +1,123 @@
+/* The calls that make one atomic step, which may have just one change. */
+#include "engine/client.h"
+#include "features/ttl/edits.h"
+
+/* Only on the driver is it known whether the server is a Cluster. */
+static bool check_slots(tl_ttl_edits *edits)
+{
+    tl_slice first = edits->items[0].key;
+    for (size_t i = 1; i < edits->count && tl_client_is_cluster(edits->op.client); i++) {
+        tl_slice key = edits->items[i].key;
+        if (tl_slot_of(key) == tl_slot_of(first))
+            continue;
+        tl_op_fail(&edits->op, TALLIS_INVALID,
+                   "keys '%.*s' and '%.*s' are in different Cluster slots: give them one {tag}",
+                   TL_SHOW_NAME(first), TL_SHOW_NAME(key));
+        return false;
+    }
+    return true;
+}
+
+static void step(tl_op *op, tl_op *children)
+{
+    tl_ttl_edits *edits = (tl_ttl_edits *)op;
+    if (children)
+        tl_op_fail_as(op, children);
+    else if (edits->count > 0 && check_slots(edits))
+        tl_ttl_spawn_write(op, edits->items, edits->count);
+}
+
+static void notify(tl_op *op, const tallis_error *error)
+{
+    ((tallis_done_fn *)op->callback)(op->context, error);
+}
+
+static const tl_kind atomic_kind = {.size = sizeof(tl_ttl_edits), .step = step, .notify = notify};
+
+static tl_op *new_atomic(tallis_client *client, const tallis_ttl_change *changes, size_t count,
+                         tallis_status *status, tallis_error *error)
+{
+    *status = tl_ttl_list_check(changes, count, TALLIS_TTL_ATOMIC_MAX, error);
+    if (*status != TALLIS_OK)
+        return NULL;
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++)
+        size += changes[i].key.size + changes[i].value.size;
+    if (count > 1 && size > TALLIS_TTL_VALUE_MAX) {
+        *status = tl_fail(error, TALLIS_INVALID, "the step's keys and values are over %d bytes",
+                          TALLIS_TTL_VALUE_MAX);
+        return NULL;
+    }
+    return tl_ttl_edits_new(client, &atomic_kind, changes, count, 0, status, error);
+}
+
+tallis_status tallis_ttl_change_atomic(tallis_client *client, const tallis_ttl_change *changes,
+                                       size_t count, tallis_error *error)
+{
+    tallis_status status;
+    tl_op *op = new_atomic(client, changes, count, &status, error);
+    if (op)
+        status = tl_call(op, error);
+    tl_op_free(op);
+    return status;
+}
+
+tallis_status tallis_ttl_change_atomic_async(tallis_client *client,
+                                             const tallis_ttl_change *changes, size_t count,
+                                             tallis_done_fn *callback, void *context,
+                                             tallis_error *error)
+{
+    tallis_status status;
+    tl_op *op = new_atomic(client, changes, count, &status, error);
+    return op ? tl_submit(op, (tl_callback *)callback, context, error) : status;
+}
+
+static tallis_bytes key_of(const char *name)
+{
+    return (tallis_bytes){name, name ? strnlen(name, TALLIS_NAME_MAX + 1) : 0};
+}
+
+tallis_status tallis_ttl_store(tallis_client *client, const char *name, const void *value,
+                               size_t size, int64_t time_ms, const tallis_ttl_options *options,
+                               tallis_error *error)
+{
+    tallis_ttl_change change = {TALLIS_TTL_STORE, key_of(name), {value, size}, time_ms, options};
+    return tallis_ttl_change_atomic(client, &change, 1, error);
+}
+
+tallis_status tallis_ttl_store_async(tallis_client *client, const char *name, const void *value,
+                                     size_t size, int64_t time_ms,
+                                     const tallis_ttl_options *options, tallis_done_fn *callback,
+                                     void *context, tallis_error *error)
+{
+    tallis_ttl_change change = {TALLIS_TTL_STORE, key_of(name), {value, size}, time_ms, options};
+    return tallis_ttl_change_atomic_async(client, &change, 1, callback, context, error);
+}
+
+tallis_status tallis_ttl_set(tallis_client *client, const char *name, int64_t time_ms,
+                             const tallis_ttl_options *options, tallis_error *error)
+{
+    tallis_ttl_change change = {.key = key_of(name), .time_ms = time_ms, .options = options};
+    return tallis_ttl_change_atomic(client, &change, 1, error);
+}
+
+tallis_status tallis_ttl_set_async(tallis_client *client, const char *name, int64_t time_ms,
+                                   const tallis_ttl_options *options, tallis_done_fn *callback,
+                                   void *context, tallis_error *error)
+{
+    tallis_ttl_change change = {.key = key_of(name), .time_ms = time_ms, .options = options};
+    return tallis_ttl_change_atomic_async(client, &change, 1, callback, context, error);
+}
+
+tallis_status tallis_ttl_clear(tallis_client *client, const char *name, tallis_error *error)
+{
+    tallis_ttl_change change = {.action = TALLIS_TTL_CLEAR, .key = key_of(name)};
+    return tallis_ttl_change_atomic(client, &change, 1, error);
+}
+
+tallis_status tallis_ttl_clear_async(tallis_client *client, const char *name,
+                                     tallis_done_fn *callback, void *context, tallis_error *error)
+{
+    tallis_ttl_change change = {.action = TALLIS_TTL_CLEAR, .key = key_of(name)};
+    return tallis_ttl_change_atomic_async(client, &change, 1, callback, context, error);
+}

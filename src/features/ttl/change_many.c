@@ -1,0 +1,86 @@
+/* Changes that travel together and succeed or fail one by one. */
+#include "features/ttl/edits.h"
+
+/* A long list is sent a slice at a time, so that other calls do not queue behind all of it. */
+enum {
+    WRITES_PER_STEP = 4096
+};
+
+/* Its spare bytes are the statuses. */
+typedef struct many_op {
+    tl_ttl_edits edits;
+    size_t answered;
+} many_op;
+
+static void note(many_op *many, const tl_op *write)
+{
+    tl_op *op = &many->edits.op;
+    tallis_status *statuses = tl_ttl_edits_spare(&many->edits);
+    statuses[many->answered++] = write->status;
+    if (write->status == TALLIS_OUTCOME_UNKNOWN && op->status != TALLIS_OUTCOME_UNKNOWN)
+        op->status = TALLIS_OK;
+    tl_op_fail_as(op, write);
+}
+
+static void step(tl_op *op, tl_op *children)
+{
+    many_op *many = (many_op *)op;
+    for (const tl_op *child = children; child; child = child->sibling)
+        note(many, child);
+    size_t end = TL_MIN(many->edits.count, many->answered + WRITES_PER_STEP);
+    for (size_t i = many->answered; i < end; i++) {
+        if (!tl_ttl_spawn_write(op, &many->edits.items[i], 1))
+            return;
+    }
+}
+
+/* Changes go unsent if no server was found, or if memory ran out on the way. */
+static const tallis_status *statuses_of(const many_op *many)
+{
+    tallis_status *statuses = tl_ttl_edits_spare(&many->edits);
+    for (size_t i = many->answered; i < many->edits.count; i++)
+        statuses[i] = many->answered > 0 ? TALLIS_NO_RESOURCES : many->edits.op.status;
+    return statuses;
+}
+
+static void notify(tl_op *op, const tallis_error *error)
+{
+    const many_op *many = (const many_op *)op;
+    ((tallis_ttl_change_many_fn *)op->callback)(op->context, error, statuses_of(many),
+                                                many->edits.count);
+}
+
+static const tl_kind many_kind = {.size = sizeof(many_op), .step = step, .notify = notify};
+
+static many_op *new_many(tallis_client *client, const tallis_ttl_change *changes, size_t count,
+                         tallis_status *status, tallis_error *error)
+{
+    *status = tl_ttl_list_check(changes, count, TALLIS_TTL_MANY_MAX, error);
+    if (*status != TALLIS_OK)
+        return NULL;
+    return tl_ttl_edits_new(client, &many_kind, changes, count, count * sizeof(tallis_status),
+                            status, error);
+}
+
+tallis_status tallis_ttl_change_many(tallis_client *client, const tallis_ttl_change *changes,
+                                     size_t count, tallis_status *statuses, tallis_error *error)
+{
+    tallis_status status;
+    many_op *many = new_many(client, changes, count, &status, error);
+    if (many)
+        status = tl_call(&many->edits.op, error);
+    const tallis_status *results = many ? statuses_of(many) : NULL;
+    for (size_t i = 0; statuses && i < count; i++)
+        statuses[i] = results ? results[i] : status;
+    tl_op_free((tl_op *)many);
+    return status;
+}
+
+tallis_status tallis_ttl_change_many_async(tallis_client *client, const tallis_ttl_change *changes,
+                                           size_t count, tallis_ttl_change_many_fn *callback,
+                                           void *context, tallis_error *error)
+{
+    tallis_status status;
+    many_op *many = new_many(client, changes, count, &status, error);
+    return many ? tl_submit(&many->edits.op, (tl_callback *)callback, context, error) : status;
+}

@@ -1,0 +1,124 @@
+#include "features/ttl/edits.h"
+
+#include <inttypes.h>
+
+#include "base/arguments.h"
+#include "base/random.h"
+#include "engine/client.h"
+
+/* The year 2170. A later time is in the wrong unit. */
+#define LATEST_TIME_MS (2 * TL_DURATION_MAX_MS)
+
+static tallis_status check_key(tallis_bytes key, tallis_error *error)
+{
+    if (!key.data || key.size == 0)
+        return tl_fail(error, TALLIS_INVALID, "the name is empty");
+    if (key.size > TALLIS_NAME_MAX)
+        return tl_fail(error, TALLIS_INVALID, "the name is over %d bytes", TALLIS_NAME_MAX);
+    return TALLIS_OK;
+}
+
+tallis_status tl_ttl_list_check(const void *items, size_t count, size_t most, tallis_error *error)
+{
+    if (count > most || (count > 0 && !items))
+        return tl_fail(error, TALLIS_INVALID, "the list is NULL or longer than %zu", most);
+    return TALLIS_OK;
+}
+
+static tallis_status check_bytes(const tallis_ttl_change *change, tallis_error *error)
+{
+    if ((unsigned)change->action > TALLIS_TTL_CLEAR)
+        return tl_fail(error, TALLIS_INVALID, "there is no action %d", (int)change->action);
+    if (change->action != TALLIS_TTL_STORE && change->value.size > 0)
+        return tl_fail(error, TALLIS_INVALID, "only TALLIS_TTL_STORE takes a value");
+    if (change->value.size > TALLIS_TTL_VALUE_MAX || (change->value.size && !change->value.data))
+        return tl_fail(error, TALLIS_INVALID, "the value is NULL or over %d bytes",
+                       TALLIS_TTL_VALUE_MAX);
+    return check_key(change->key, error);
+}
+
+static tallis_status check_time(int64_t time_ms, bool absolute, tallis_error *error)
+{
+    if (time_ms <= 0)
+        return tl_fail(error, TALLIS_INVALID, "%s of %" PRId64 " ms would delete the key",
+                       absolute ? "an expiry time" : "a TTL", time_ms);
+    if (absolute && time_ms > LATEST_TIME_MS)
+        return tl_fail(error, TALLIS_INVALID, "the time %" PRId64 " ms is after the year 2170",
+                       time_ms);
+    return absolute ? TALLIS_OK : tl_duration_check(time_ms, "the TTL in ms", error);
+}
+
+static tallis_status read_expiry(tl_ttl_edit *edit, const tallis_ttl_change *change,
+                                 tallis_error *error)
+{
+    tallis_ttl_options given;
+    tallis_status status = tl_options_read(&given, sizeof given, change->options, error);
+    if (status == TALLIS_OK)
+        status = check_time(change->time_ms, given.absolute, error);
+    if (status == TALLIS_OK)
+        status = tl_duration_check(given.jitter_ms, "jitter_ms", error);
+    if (status != TALLIS_OK)
+        return status;
+    if ((unsigned)given.condition > TALLIS_TTL_IF_SHORTER)
+        return tl_fail(error, TALLIS_INVALID, "there is no condition %d", (int)given.condition);
+    if (given.condition != TALLIS_TTL_ALWAYS && change->action == TALLIS_TTL_STORE)
+        return tl_fail(error, TALLIS_INVALID, "a store takes no condition");
+
+    if (given.jitter_ms > 0)
+        edit->jitter_ms = (int64_t)tl_random_below((uint64_t)given.jitter_ms + 1);
+    edit->time_ms = change->time_ms + edit->jitter_ms;
+    edit->absolute = given.absolute;
+    edit->condition = given.condition;
+    return TALLIS_OK;
+}
+
+/* Copies the bytes to *end, and moves that past them. */
+static tl_slice place(char **end, const void *data, size_t size)
+{
+    tl_slice placed = {*end, size};
+    if (size > 0)
+        *end = mempcpy(*end, data, size);
+    return placed;
+}
+
+static tallis_status copy(tl_ttl_edits *edits, const tallis_ttl_change *changes, size_t spare,
+                          tallis_error *error)
+{
+    const tl_settings *settings = tl_client_settings(edits->op.client);
+    tl_ttl_edit *items = tl_op_extra(&edits->op);
+    char *end = (char *)tl_ttl_edits_spare(edits) + spare;
+    tallis_status status = TALLIS_OK;
+    for (size_t i = 0; i < edits->count && status == TALLIS_OK; i++) {
+        const tallis_ttl_change *change = &changes[i];
+        items[i] = (tl_ttl_edit){.action = change->action};
+        items[i].key = place(&end, settings->prefix, settings->prefix_size);
+        items[i].key.size += place(&end, change->key.data, change->key.size).size;
+        items[i].value = place(&end, change->value.data, change->value.size);
+        if (change->action != TALLIS_TTL_CLEAR)
+            status = read_expiry(&items[i], change, error);
+    }
+    edits->items = items;
+    return status;
+}
+
+void *tl_ttl_edits_new(tallis_client *client, const tl_kind *kind, const tallis_ttl_change *changes,
+                       size_t count, size_t spare, tallis_status *status, tallis_error *error)
+{
+    size_t size = count * sizeof(tl_ttl_edit) + spare;
+    *status = tl_client_check(client, error);
+    for (size_t i = 0; i < count && *status == TALLIS_OK; i++) {
+        *status = check_bytes(&changes[i], error);
+        size +=
+            tl_client_settings(client)->prefix_size + changes[i].key.size + changes[i].value.size;
+    }
+    tl_ttl_edits *edits =
+        *status == TALLIS_OK ? tl_op_new_at(client, kind, tl_text(""), size, status, error) : NULL;
+    if (!edits)
+        return NULL;
+    edits->count = count;
+    *status = copy(edits, changes, spare, error);
+    if (*status == TALLIS_OK)
+        return edits;
+    tl_op_free(&edits->op);
+    return NULL;
+}

@@ -1,0 +1,117 @@
+/* Reading a stored value. It is a plain command, so that no script has to copy a large one. */
+#include <stdlib.h>
+#include <tallis/ttl.h>
+
+#include "base/arguments.h"
+#include "engine/op.h"
+
+typedef struct load_op {
+    tl_op op;
+    int64_t renew_ms;
+    tl_reply *reply;
+} load_op;
+
+static void encode(const tl_group *group, tl_request *request)
+{
+    const load_op *load = (const load_op *)group->first;
+    bool renews = load->renew_ms > 0;
+    tl_buffer *out = tl_request_command(request, renews ? 4 : 2);
+    tl_resp_bulk(out, tl_text(renews ? "GETEX" : "GET"));
+    tl_resp_bulk(out, load->op.key);
+    if (renews) {
+        tl_resp_bulk(out, tl_text("PX"));
+        tl_resp_int(out, load->renew_ms);
+    }
+}
+
+static void read_value(const tl_group *group, tl_reply **replies, size_t count)
+{
+    (void)count;
+    load_op *load = (load_op *)group->first;
+    if (tl_reply_is_error(replies[0])) {
+        tl_op_fail_reply(&load->op, tl_reply_text(replies[0]));
+    } else if (tl_reply_type_of(replies[0]) == TL_REPLY_NIL) {
+        tl_op_fail(&load->op, TALLIS_NOT_FOUND, "there is no key '%.*s'",
+                   TL_SHOW_NAME(load->op.key));
+    } else {
+        load->reply = replies[0];
+        replies[0] = NULL;
+    }
+}
+
+static void notify(tl_op *op, const tallis_error *error)
+{
+    tl_slice value = tl_reply_text(((load_op *)op)->reply);
+    ((tallis_ttl_load_fn *)op->callback)(op->context, error, error ? NULL : value.data, value.size);
+}
+
+static void release(tl_op *op)
+{
+    tl_reply_free(((load_op *)op)->reply);
+}
+
+static const tl_kind load_kind = {
+    .size = sizeof(load_op),
+    .encode = encode,
+    .read = read_value,
+    .notify = notify,
+    .release = release,
+};
+
+static const tl_kind renew_kind = {
+    .size = sizeof(load_op),
+    .flags = TL_IDEMPOTENT,
+    .encode = encode,
+    .read = read_value,
+    .notify = notify,
+    .release = release,
+};
+
+static load_op *new_load(tallis_client *client, const char *name, int64_t renew_ms,
+                         tallis_status *status, tallis_error *error)
+{
+    *status = tl_duration_check(renew_ms, "renew_ms", error);
+    if (*status != TALLIS_OK)
+        return NULL;
+    load_op *load = tl_op_new(client, renew_ms > 0 ? &renew_kind : &load_kind, name, status, error);
+    if (load)
+        load->renew_ms = renew_ms;
+    return load;
+}
+
+static tallis_status hand_over(tl_slice found, char **value, size_t *size, tallis_error *error)
+{
+    *value = malloc(found.size + 1);
+    if (!*value)
+        return tl_fail_memory(error);
+    memcpy(*value, found.data, found.size + 1);
+    if (size)
+        *size = found.size;
+    return TALLIS_OK;
+}
+
+tallis_status tallis_ttl_load(tallis_client *client, const char *name, int64_t renew_ms,
+                              char **value, size_t *size, tallis_error *error)
+{
+    if (!value)
+        return tl_fail(error, TALLIS_INVALID, "the pointer for the value is NULL");
+    *value = NULL;
+    tallis_status status;
+    load_op *load = new_load(client, name, renew_ms, &status, error);
+    if (!load)
+        return status;
+    status = tl_call(&load->op, error);
+    if (status == TALLIS_OK)
+        status = hand_over(tl_reply_text(load->reply), value, size, error);
+    tl_op_free(&load->op);
+    return status;
+}
+
+tallis_status tallis_ttl_load_async(tallis_client *client, const char *name, int64_t renew_ms,
+                                    tallis_ttl_load_fn *callback, void *context,
+                                    tallis_error *error)
+{
+    tallis_status status;
+    load_op *load = new_load(client, name, renew_ms, &status, error);
+    return load ? tl_submit(&load->op, (tl_callback *)callback, context, error) : status;
+}

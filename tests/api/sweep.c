@@ -1,0 +1,142 @@
+/* Audits and sweepers, through the library. tests/ttl has them under faults. */
+#include <sys/wait.h>
+#include <tallis/sweep.h>
+#include <unistd.h>
+
+#include "support/api.h"
+
+#define HOUR INT64_C(3600000)
+#define SWEEP(...) (&(tallis_sweep_options){.size = sizeof(tallis_sweep_options), __VA_ARGS__})
+
+static void fill(const char *stem, int count)
+{
+    for (int i = 0; i < count; i++)
+        witness_run("SET %s:%d value", test_key(stem), i);
+}
+
+static tallis_sweep_progress progress_of(tallis_sweeper *sweeper)
+{
+    tallis_sweep_progress progress = {.size = sizeof progress};
+    tallis_sweep_progress_get(sweeper, &progress);
+    return progress;
+}
+
+static bool decline(void *context, uint64_t keys, double done)
+{
+    (void)context;
+    (void)keys;
+    (void)done;
+    return false;
+}
+
+static void an_audit_counts_and_can_be_stopped(void **state)
+{
+    fill("seen", 50);
+    witness_run("EXPIRE %s 7200", test_key("seen:7"));
+    tallis_audit *audit = NULL;
+    tallis_audit_options options = {.size = sizeof options, .match = "seen:*"};
+    assert_ok(tallis_audit_run(*state, &options, &audit, &test_error));
+    assert_true(audit->complete);
+    assert_int_equal(audit->row_count, 1);
+    assert_int_equal(audit->rows[0].prefix.size, 5);
+    assert_memory_equal(audit->rows[0].prefix.data, "seen:", 5);
+    assert_int_equal(audit->rows[0].keys_without_ttl, 49);
+    assert_int_equal(audit->total.time_left[2], 1);
+    tallis_audit_free(audit);
+
+    options.rate = 1;
+    options.on_progress = decline;
+    assert_ok(tallis_audit_run(*state, &options, &audit, &test_error));
+    assert_false(audit->complete);
+    tallis_audit_free(audit);
+}
+
+static void bad_options_are_refused(void **state)
+{
+    const tallis_sweep_options *bad[] = {
+        SWEEP(.expire_in_ms = HOUR),
+        SWEEP(.match = "x*", .apply = true),
+        SWEEP(.match = "x*", .expire_in_ms = -1),
+        SWEEP(.match = "x*", .expire_in_ms = 1, .delete_idle_ms = 1),
+        SWEEP(.match = "x*", .delete_idle_ms = 1, .jitter_ms = 1),
+        SWEEP(.match = ""),
+        SWEEP(.threads = TALLIS_SWEEP_THREADS_MAX + 1),
+        SWEEP(.rate = -1),
+        SWEEP(.interval_ms = 1),
+    };
+    for (size_t i = 0; i < sizeof bad / sizeof(void *); i++)
+        assert_status(tallis_sweep_run(*state, bad[i], NULL, &test_error), TALLIS_INVALID);
+    assert_status(tallis_sweep_run(NULL, NULL, NULL, &test_error), TALLIS_INVALID);
+    assert_ok(tallis_sweep_stop(NULL, NULL, &test_error));
+}
+
+static void a_sweeper_repeats_and_keeps_totals(void **state)
+{
+    tallis_sweeper *sweeper = NULL;
+    fill("early", 20);
+    assert_ok(tallis_sweep_start(
+        *state, SWEEP(.match = "earl[yi]*", .expire_in_ms = HOUR, .apply = true, .interval_ms = 10),
+        &sweeper, &test_error));
+    assert_eventually(progress_of(sweeper).passes >= 1);
+    fill("earlier", 5);
+    assert_eventually(progress_of(sweeper).total_changed == 25);
+    assert_status(tallis_sweep_wait(sweeper, 1, &test_error), TALLIS_TIMED_OUT);
+
+    tallis_sweep_progress last = {.size = sizeof last};
+    assert_ok(tallis_sweep_stop(sweeper, &last, &test_error));
+    assert_int_equal(last.state, TALLIS_SWEEP_ENDED);
+    assert_int_equal(last.total_changed, 25);
+    assert_true(witness_int("PTTL %s", test_key("earlier:4")) > 0);
+}
+
+static void one_of_many_sweepers_runs(void **state)
+{
+    const tallis_sweep_options *options = SWEEP(.match = "one:*", .interval_ms = HOUR);
+    tallis_client *other = test_open(NULL);
+    tallis_sweeper *first = NULL;
+    tallis_sweeper *second = NULL;
+    tallis_sweeper *third = NULL;
+    tallis_sweeper *unlike = NULL;
+    assert_ok(tallis_sweep_start(other, options, &first, &test_error));
+    assert_eventually(progress_of(first).passes == 1);
+    assert_ok(tallis_sweep_start(*state, options, &second, &test_error));
+    assert_ok(tallis_sweep_start(*state, options, &third, &test_error));
+    assert_ok(tallis_sweep_start(*state, SWEEP(.match = "two:*", .interval_ms = HOUR), &unlike,
+                                 &test_error));
+    assert_eventually(progress_of(unlike).passes == 1);
+    assert_eventually(progress_of(second).state == TALLIS_SWEEP_STANDING_BY);
+    assert_eventually(progress_of(third).state == TALLIS_SWEEP_STANDING_BY);
+    assert_ok(tallis_sweep_stop(third, NULL, &test_error));
+    assert_int_equal(progress_of(second).passes, 0);
+
+    /* Closing a client stops its sweepers, as the teardown does with those that are left. */
+    test_close(other);
+    assert_eventually(progress_of(second).passes == 1);
+}
+
+static void a_forked_child_leaves_the_sweeper_alone(void **state)
+{
+    tallis_sweeper *sweeper = NULL;
+    assert_ok(tallis_sweep_start(*state, SWEEP(.interval_ms = HOUR), &sweeper, &test_error));
+    assert_eventually(progress_of(sweeper).state == TALLIS_SWEEP_RESTING);
+    pid_t child = fork();
+    if (child == 0)
+        _exit(tallis_sweep_wait(sweeper, 1, NULL) != TALLIS_FORKED ||
+              tallis_sweep_stop(sweeper, NULL, NULL) != TALLIS_OK);
+    int status = -1;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+    assert_ok(tallis_sweep_stop(sweeper, NULL, &test_error));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        client_test(an_audit_counts_and_can_be_stopped),
+        client_test(bad_options_are_refused),
+        client_test(a_sweeper_repeats_and_keeps_totals),
+        client_test(one_of_many_sweepers_runs),
+        client_test(a_forked_child_leaves_the_sweeper_alone),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,144 @@
+"""The `ttl` commands on single keys, and audits."""
+
+import os
+import pty
+import re
+import signal
+
+import pytest
+from ttl.keyspace import fill, idle, under_way
+
+from support import Fault, Single, wait_until
+
+
+def test_a_ttl_is_set_read_and_cleared(server, tallis):
+    for words in (["get", "k"], ["set", "k", "1h"], ["clear", "k"]):
+        assert "no key" in tallis("ttl", *words, status=1).stderr
+    tallis("ttl", "store", "k", "1h", "v")
+    assert 3000 < int(tallis("ttl", "get", "k").stdout) <= 3600
+    tallis("ttl", "set", "k", "10m", "--if", "longer", status=1)
+    tallis("ttl", "set", "k", "2h", "--if", "longer", "--jitter", "1m")
+    assert 7000_000 < tallis("ttl", "get", "k", "--json").json["ttl_ms"] <= 7260_000
+    tallis("ttl", "at", "k", server.primary().redis.time()[0] + 900)
+    assert 600 < server.call("TTL", "k") <= 900
+    tallis("ttl", "clear", "k")
+    assert tallis("ttl", "get", "k").stdout == "none\n"
+    assert tallis("ttl", "get", "k", "--json").json == {"key": "k", "ttl_ms": None}
+
+
+@pytest.mark.parametrize("line", [
+    "set k 0", "set k -5", "set k 0 --jitter 1h", "at k 1000", "at k 0", "store k 0s v",
+    "at k 1798761600000", "sweep --expire-in 1h --apply", "sweep --apply",
+    "sweep --match * --expire-in 0 --apply", "sweep --match * --delete-idle 0 --apply",
+    "sweep --match * --expire-in 1h --delete-idle 1h --apply"])
+def test_bad_input_changes_nothing(server, tallis, line):
+    server.call("SET", "k", "kept")
+    tallis("ttl", *line.split(), status=2)
+    assert (server.call("GET", "k"), server.call("PTTL", "k")) == ("kept", -1)
+
+
+def test_a_lost_reply_keeps_the_answer(server, proxy, tallis):
+    server.call("SET", "k", "v")
+    tallis("ttl", "clear", "k")
+    proxy.inject(Fault.DROP_REPLY)
+    tallis("ttl", "set", "k", "1h", "--if", "none", server=proxy)
+    assert proxy.counts[Fault.DROP_REPLY] == 1
+    assert server.call("TTL", "k") > 0
+
+
+def rows(audit):
+    return {row["prefix"]: row["keys"] for row in audit["rows"]}
+
+
+@pytest.mark.topologies
+def test_an_audit_agrees_with_the_server(server, tallis):
+    fill(server, "app:cart:", 1200)
+    fill(server, "app:session:", 700, ttl_ms=1800_000)
+    fill(server, "sess_", 30, ttl_ms=40 * 86400_000)
+    for user in range(30):
+        server.call("HSET", f"user:{user}:profile", "name", "ada")
+    server.call("SET", "lone", "v", "EX", 7200)
+
+    audit = tallis("ttl", "audit", "--json").json
+    assert rows(audit) == {"app:cart:": 1200, "app:session:": 700, "sess_": 30, "user:": 30, "": 1}
+    assert audit["complete"] and audit["moving_slots"] == 0
+    assert audit["total"]["no_ttl"] == 1230
+    assert [bucket["keys"] for bucket in audit["total"]["time_left"]] == [0, 700, 1, 0, 0, 30]
+    users = next(row for row in audit["rows"] if row["prefix"] == "user:")
+    assert users["bytes"] == users["no_ttl_bytes"] == sum(
+        server.primary(name).redis.memory_usage(server.key(name))
+        for name in server.names("user:*"))
+
+    assert rows(tallis("ttl", "audit", "--json", "--prefixes", 1).json) == {"app:": 1900, "": 61}
+    assert rows(tallis("ttl", "audit", "--json", "--match", "s*").json) == {"sess_": 30}
+    assert re.search(r"^app:cart: +1,?200 ", tallis("ttl", "audit").stdout, re.M)
+
+
+def test_prefixes_are_bounded_and_add_up(server, tallis):
+    writes = server.primary().redis.pipeline(transaction=False)
+    for i in range(9000):
+        writes.set(server.key(f"p{i}:x"), "v").set(server.key(f"big:name{i}:x"), "v")
+    writes.execute()
+    found = rows(tallis("ttl", "audit", "--json").json)
+    assert len(found) == 21 and found["big:"] == 9000 and sum(found.values()) == 18000
+
+
+def test_any_key_is_counted_and_printed_safely(server, tallis):
+    stems = [b"a b:", b"line\nbreak:", b"\x1b[2J:", b"nul\x00\xff:", b"*?[x]\\:"]
+    for stem in stems:
+        server.primary().raw.set(server.prefix.encode() + stem + b"k", "v")
+    audit = tallis("ttl", "audit", "--json").json
+    assert sorted(stems) == sorted(
+        bytes.fromhex(row["prefix_hex"]) if "prefix_hex" in row else row["prefix"].encode()
+        for row in audit["rows"])
+    table = tallis("ttl", "audit").stdout
+    assert r"line\x0abreak:" in table and table.replace("\n", "").isprintable()
+    swept = tallis("ttl", "sweep", "--match", "*", "--expire-in", "1h", "--apply", "--json")
+    assert swept.json["changed"] == len(stems)
+
+
+def test_looking_changes_no_idle_time(server, tallis):
+    server.call("SET", "text", "v", "EX", 3600)
+    server.call("HSET", "hash", "a", "b")
+    wait_until(lambda: idle(server, "hash") >= 2)
+    tallis("ttl", "audit")
+    tallis("ttl", "get", "text")
+    tallis("ttl", "sweep")
+    tallis("ttl", "sweep", "--match", "*", "--expire-in", "1h")
+    tallis("ttl", "sweep", "--match", "*", "--delete-idle", "1ms")
+    assert min(idle(server, "text"), idle(server, "hash")) >= 2
+    assert server.call("PTTL", "hash") == -1
+
+
+def test_a_denied_command_is_named(start, tallis):
+    server = start(Single)
+    fill(server, "k:", 10)
+    for command in ("scan", "memory"):
+        server.add_user("ops", "secret", f"~* +@all -{command}")
+        assert command in tallis("ttl", "audit", server=server.url("ops", "secret"),
+                                 status=3).stderr.lower()
+
+
+@pytest.mark.parametrize("words", [["audit"], ["sweep", "--match", "*", "--expire-in", "1h",
+                                               "--apply"]], ids=["audit", "sweep"])
+def test_ctrl_c_reports_what_was_done(fresh, tallis, words):
+    fill(fresh, "k:", 20000)
+    screen, terminal = pty.openpty()
+    running = tallis.start("ttl", *words, "--rate", 500, "--json", stderr=terminal,
+                           env={"TERM": "xterm"})
+    os.close(terminal)
+    with open(screen, "rb", buffering=0) as shown:
+        seen = b""
+        while b"%" not in seen:
+            seen += shown.read(4096)
+        under_way(running, fresh.primary())
+        running.signal(signal.SIGINT)
+        running.thaw()
+        result = running.wait(130).json
+    assert not result["complete"]
+    if words[0] == "audit":
+        assert 0 < result["total"]["keys"] < 20000
+    else:
+        assert 0 < fresh.primary().redis.info("keyspace")["db0"]["expires"] < 20000
+        assert (0 <= fresh.primary().redis.info("keyspace")["db0"]["expires"] - result["changed"]
+                <= result["unconfirmed"])
