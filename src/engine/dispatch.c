@@ -7,15 +7,15 @@
 /* Ops that find the window full wait, and so combine. A near server gets a small window and large
  * batches. A far one gets a large window, so that a call waits little more than its round trip. */
 enum {
-    WINDOW_LEAST = 2,
-    WINDOW_MOST = 32
+    WINDOW_MAX = 32,
+    BULK = 128 /* with this many ops about, one more round keeps the server busy meanwhile */
 };
-#define TIME_PER_ROUND (60 * TL_US)
+#define TIME_PER_ROUND (125 * TL_US)
 
 bool tl_dispatch_has_room(const tl_engine *engine, const tl_node *node)
 {
-    size_t window = (size_t)TL_MIN(engine->round_trip / TIME_PER_ROUND, WINDOW_MOST);
-    return node->rounds < TL_MAX(window, (size_t)WINDOW_LEAST);
+    size_t window = (size_t)TL_MIN(TL_MAX(engine->round_trip / TIME_PER_ROUND, 1), WINDOW_MAX);
+    return node->rounds < window + (engine->active > BULK);
 }
 
 static bool may_evict(const tl_engine *engine, const tl_node *node, const tl_kind *kind)

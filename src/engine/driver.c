@@ -1,7 +1,5 @@
 #include "engine/driver.h"
 
-#include <sched.h>
-
 enum seat {
     NOBODY,
     CALLER,
@@ -14,40 +12,13 @@ enum progress {
     FINISHED
 };
 
-/* Waking a thread costs more than a round trip to a near server, so threads first wait for one by
- * yielding. A yield that takes long means that others need the processor, and stops that. */
-#define NEAR_ROUND_TRIP (150 * TL_US)
-#define SPIN_TIME (200 * TL_US)
-#define SLOW_YIELD (1500 * TL_US)
-#define SPIN_PAUSE (100 * TL_MS)
+/* With more ops under way than this, the driver leaves the processor to their callers. */
+enum {
+    SMALL_CROWD = 12
+};
 
 /* How long the driver may ignore new ops while it has no room to send them. */
-#define DEAF_TIME TL_MS
-
-/* One stretch of waiting by yielding. A zeroed one has not begun. */
-typedef struct spin {
-    tl_time until;
-    tl_time last;
-} spin;
-
-/* Yields once. Returns false, without yielding, when it is time to sleep instead. */
-static bool spin_once(tl_driver *driver, spin *state)
-{
-    if (state->until == 0) {
-        state->last = tl_now();
-        bool worthwhile =
-            driver->engine->round_trip < NEAR_ROUND_TRIP && state->last >= driver->spins_from;
-        state->until = state->last + (worthwhile ? SPIN_TIME : 0);
-    }
-    if (state->last >= state->until)
-        return false;
-    sched_yield();
-    tl_time now = tl_now();
-    if (now - state->last > SLOW_YIELD)
-        driver->spins_from = now + SPIN_PAUSE;
-    state->last = now;
-    return true;
-}
+#define DEAF_TIME (10 * TL_MS)
 
 /* Gives the inbox's ops, oldest first. */
 static tl_op *take_inbox(tl_driver *driver)
@@ -68,9 +39,12 @@ static void await_news(tl_driver *driver)
 {
     tl_engine *engine = driver->engine;
     bool has_room = tl_engine_has_room(engine);
-    for (spin state = {0}; spin_once(driver, &state);) {
-        if (tl_engine_receive(engine, 0) || (has_room && driver->inbox))
-            return;
+    tl_spin_policy_update(&driver->spinning, engine->round_trip, engine->active);
+    if (engine->active <= SMALL_CROWD && driver->spinning.near) {
+        for (tl_spin spin = tl_spin_start(&driver->spinning); tl_spin_yield(&spin);) {
+            if (tl_engine_receive(engine, 0) || (has_room && driver->inbox))
+                return;
+        }
     }
     if (!has_room && tl_engine_receive(engine, tl_now() + DEAF_TIME))
         return;
@@ -79,10 +53,15 @@ static void await_news(tl_driver *driver)
     driver->listening = false;
 }
 
-static void summon_io_thread(tl_driver *driver)
+static bool take_seat(tl_driver *driver, enum seat taker)
 {
     unsigned seat = driver->seat;
-    if (seat == NOBODY && atomic_compare_exchange_strong(&driver->seat, &seat, IO_THREAD))
+    return seat == NOBODY && atomic_compare_exchange_strong(&driver->seat, &seat, taker);
+}
+
+static void summon_driver(tl_driver *driver)
+{
+    if (take_seat(driver, IO_THREAD))
         tl_futex_wake(&driver->seat);
     else if (driver->listening && atomic_exchange(&driver->listening, false))
         tl_bell_ring(driver->engine->bell);
@@ -94,13 +73,14 @@ static void leave_seat(tl_driver *driver)
     bool busy = !tl_engine_is_idle(driver->engine);
     driver->seat = NOBODY;
     if (busy || driver->inbox)
-        summon_io_thread(driver);
+        summon_driver(driver);
 }
 
 /* Callers that were just answered are about to call again, and are best served by staying. */
 static bool linger(tl_driver *driver)
 {
-    for (spin state = {0}; !driver->inbox && spin_once(driver, &state);)
+    tl_spin spin = tl_spin_start(&driver->spinning);
+    while (tl_spin_yield(&spin) && !driver->inbox)
         continue;
     return driver->inbox != NULL;
 }
@@ -136,7 +116,7 @@ static void *run_io_thread(void *argument)
             return NULL;
         leave_seat(driver);
         if (driver->stopping)
-            summon_io_thread(driver);
+            summon_driver(driver);
     }
 }
 
@@ -150,7 +130,7 @@ static void put_in_inbox(tl_driver *driver, tl_op *op)
 void tl_driver_push(tl_driver *driver, tl_op *op)
 {
     put_in_inbox(driver, op);
-    summon_io_thread(driver);
+    summon_driver(driver);
 }
 
 /* The caller may free the op before it is woken. A futex is only an address, so that is harmless.
@@ -174,7 +154,8 @@ static void drive_for(tl_driver *driver, const tl_op *op)
 
 static void wait_for(tl_driver *driver, tl_op *op)
 {
-    for (spin state = {0}; op->progress == PENDING && spin_once(driver, &state);)
+    tl_spin spin = tl_spin_start(&driver->spinning);
+    while (op->progress == PENDING && tl_spin_yield(&spin))
         continue;
     unsigned progress = PENDING;
     if (op->progress == PENDING &&
@@ -190,13 +171,19 @@ void tl_driver_run(tl_driver *driver, tl_op *op)
     atomic_init(&op->progress, PENDING);
     put_in_inbox(driver, op);
 
-    unsigned seat = driver->seat;
-    if (seat == NOBODY && atomic_compare_exchange_strong(&driver->seat, &seat, CALLER)) {
-        drive_for(driver, op);
-    } else {
-        summon_io_thread(driver);
-        wait_for(driver, op);
+    /* Callers that were answered along with this one get a turn to join its batch. */
+    if (driver->spinning.crowd > 1) {
+        tl_spin spin = tl_spin_start(&driver->spinning);
+        tl_spin_yield(&spin);
     }
+    if (op->progress == PENDING && driver->inbox) {
+        if (take_seat(driver, CALLER))
+            drive_for(driver, op);
+        else
+            summon_driver(driver);
+    }
+    if (op->progress == PENDING)
+        wait_for(driver, op);
 }
 
 tallis_status tl_driver_start(tl_driver *driver, tl_engine *engine, tallis_error *error)
@@ -214,6 +201,6 @@ void tl_driver_stop(tl_driver *driver)
     if (!driver->engine)
         return;
     driver->stopping = true;
-    summon_io_thread(driver);
+    summon_driver(driver);
     pthread_join(driver->thread, NULL);
 }

@@ -5,6 +5,7 @@
 
 #include "base/thread.h"
 #include "engine/engine.h"
+#include "engine/spin.h"
 
 typedef struct tl_driver {
     tl_engine *engine;
@@ -15,7 +16,7 @@ typedef struct tl_driver {
     alignas(TL_CACHE_LINE) atomic_uint seat; /* who is driving */
     atomic_bool listening;                   /* the driver is asleep, and wants to hear of ops */
     atomic_bool stopping;
-    _Atomic(tl_time) spins_from; /* no thread spins before this */
+    tl_spin_policy spinning;
 } tl_driver;
 
 tallis_status tl_driver_start(tl_driver *driver, tl_engine *engine, tallis_error *error);

@@ -28,13 +28,13 @@ struct tl_engine {
     int cancel; /* ends the errands */
     atomic_bool cluster;
     atomic_bool giving_up;
-    _Atomic(tl_time) round_trip; /* about the shortest of late */
 
     alignas(TL_CACHE_LINE) tl_totals totals;
     tl_time now;
-    size_t active;     /* ops taken in and not yet finished */
-    tl_queue ready;    /* to be routed, or to take their next step */
-    tl_queue unrouted; /* waiting for the first map */
+    tl_time round_trip; /* about the shortest of late */
+    size_t active;      /* ops taken in and not yet finished */
+    tl_queue ready;     /* to be routed, or to take their next step */
+    tl_queue unrouted;  /* waiting for the first map */
     tl_tasks deliveries;
 
     tl_map *map;

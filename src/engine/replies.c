@@ -159,9 +159,8 @@ static bool handle_batch(tl_engine *engine, tl_node *node, tl_batch *batch, tl_r
 
 static void measure_round_trip(tl_engine *engine, tl_time sample)
 {
-    tl_time estimate = engine->round_trip;
-    estimate = TL_MIN(sample, estimate + estimate / ROUND_TRIP_DRIFT + 1);
-    atomic_store_explicit(&engine->round_trip, estimate, memory_order_relaxed);
+    engine->round_trip += engine->round_trip / ROUND_TRIP_DRIFT + 1;
+    engine->round_trip = TL_MIN(engine->round_trip, sample);
 }
 
 /* Handles the oldest expectation's replies. Returns false if the connection must go. */
