@@ -18,10 +18,10 @@ return batch.once(group.each(3, function(argument, k)
     local text, count, backlog_max, divisible = argument[1], argument[2], argument[3], argument[4]
     local queue, state_key = KEYS[k + 1], KEYS[k + 2]
     store.value(KEYS[k])
-    local length, state = call("XLEN", queue), store.state(state_key)
+    local length, stored = call("XLEN", queue), store.surplus(state_key)
 
     -- A queue that somebody deleted has left its surplus behind.
-    local surplus = length > 0 and state.surplus or 0
+    local surplus = length > 0 and stored or 0
     local room = backlog_max - length - surplus
     if room < count then
         if room <= 0 or not divisible then
@@ -30,8 +30,9 @@ return batch.once(group.each(3, function(argument, k)
         text, count = first_events(text, room), room
     end
 
+    local state = surplus + count - 1 ~= stored and store.state(state_key)
     local id = call("XADD", queue, "*", count == 1 and "event" or "events", text)
-    if surplus + count - 1 ~= state.surplus then
+    if state then
         state.surplus = surplus + count - 1
         store.save(state_key, state)
     end

@@ -7,25 +7,21 @@
 
 #include "base/thread.h"
 #include "engine/timer.h"
-#include "features/event/apply.h"
 #include "features/event/drain.h"
-
-typedef struct tl_pool_counter tl_pool_counter;
+#include "features/event/schedule.h"
 
 typedef struct tl_pool {
     tallis_client *client;
     tl_event_retention retention;
     size_t steps_max;
-    bool serves_all;          /* then a counter is in the table only while it needs attention */
-    size_t named_count;       /* otherwise the table is fixed, and has so many */
+    size_t named_count; /* 0 if it serves every counter */
     atomic_bool sweep_wanted; /* set by anyone who may have missed a write */
 
     pthread_mutex_t mutex;
     pthread_cond_t changed;
-    tl_pool_counter *counters;
-    tl_pool_counter *ready;
-    tl_pool_counter *resting; /* until the timer fires */
+    tl_schedule schedule;
     tl_timer timer;
+    tl_time timer_due;
     size_t steps;
     size_t blocked; /* callers inside tl_pool_await() */
     bool stopping;

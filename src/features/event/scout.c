@@ -62,7 +62,7 @@ static void sweep(tl_scout *scout, const tl_map *map)
     tallis_error failure;
     tallis_status status = TALLIS_OK;
     tl_pool_sweep_begin(pool);
-    if (pool->serves_all)
+    if (pool->named_count == 0)
         status = scan(scout, map, &failure);
     else
         tl_pool_notice_named(pool);

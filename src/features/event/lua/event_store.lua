@@ -1,14 +1,14 @@
 -- Reading what an event counter stores. A group's keys are the first few of these, in this order:
 -- the counter, its queue, its state, its log and its rejections. docs/events.md has their formats.
 local call = require("group").call
-local int64 = require("int64")
 
 local store = { REJECTIONS_MAX = 1000, LIFE_SECONDS = "2592000" }
 
--- The counter's value, as a decimal string.
+-- The counter's value, as a decimal string. The exact check is built only when it is needed.
 function store.value(key)
     local value = call("GET", key) or "0"
-    if not int64.valid(value) then
+    local is_short = #value < 19 and string.find(value, "^%-?[1-9]%d*$")
+    if not is_short and value ~= "0" and not require("int64").valid(value) then
         error("value is not an integer or out of range", 0)
     end
     return value
@@ -29,6 +29,12 @@ function store.state(key)
         rejected = tonumber(rejected),
         logged = tonumber(logged),
     }
+end
+
+-- Only the surplus, which is all that most writes to the queue need.
+function store.surplus(key)
+    local state = call("GET", key)
+    return state and (tonumber(string.match(state, "^(%d+) ")) or store.state(key).surplus) or 0
 end
 
 -- The state lasts for 30 days, or for as long as the backlog cannot be counted without it.
