@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <tallis/event.h>
 #include <tallis/tallis.h>
 
 enum {

@@ -1,6 +1,5 @@
 /* Queues increments through Tallis, with mode=blocking or async, while workers on a client of their
  * own apply them. The clock stops when the last is applied. */
-#include <tallis/event.h>
 
 #include "support/bench.h"
 

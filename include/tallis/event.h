@@ -122,7 +122,8 @@ TALLIS_API tallis_status tallis_event_workers_start_all(tallis_client *client,
 TALLIS_API tallis_status tallis_event_workers_drain(tallis_event_workers *workers, int64_t wait_ms,
                                                     tallis_error *error);
 
-/* The same with no limit. Stopping the workers ends either with TALLIS_CANCELLED. */
+/* The same with no limit. Stopping the workers or closing the client ends either with
+ * TALLIS_CANCELLED, and the handle is then gone. */
 TALLIS_API tallis_status tallis_event_workers_drain_async(tallis_event_workers *workers,
                                                           tallis_done_fn *callback, void *context,
                                                           tallis_error *error);

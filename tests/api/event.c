@@ -1,7 +1,6 @@
 /* Event counters: queueing, applying and setting aside. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <tallis/event.h>
 
 #include "support/api.h"
 

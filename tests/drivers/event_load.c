@@ -5,7 +5,6 @@
  */
 #include <inttypes.h>
 #include <stdio.h>
-#include <tallis/event.h>
 
 #include "support/driver.h"
 

@@ -2,8 +2,6 @@
 #ifndef CLI_EVENT_EVENT_H
 #define CLI_EVENT_EVENT_H
 
-#include <tallis/event.h>
-
 #include "cli.h"
 
 extern const cli_option cli_event_wait;
