@@ -1,7 +1,6 @@
 #include "cli.h"
 
 #include <string.h>
-#include <tallis/doctor.h>
 
 enum {
     SERVER_SIZE = 300
