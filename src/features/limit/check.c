@@ -25,6 +25,7 @@ static const tallis_limit_rule *rules_of(const tl_limit_check *check)
     return tl_op_extra(&check->op);
 }
 
+/* Whether a check has the same terms as those of the group. */
 static bool joins(const tl_group *group, const tl_op *op)
 {
     const tl_limit_check *first = (const tl_limit_check *)group->first;
@@ -65,7 +66,14 @@ static void encode(const tl_group *group, tl_request *request)
 {
     const tl_limit_check *first = (const tl_limit_check *)group->first;
     tl_buffer *args = &request->args;
+
+    /* Lua hashes every byte of a string, so terms that the group before has are not sent again. */
+    bool repeats = request->keys > 0 && joins(group - 1, &first->op);
     tl_request_key(request, first->op.key);
+    if (repeats) {
+        tl_pack_int(args, (int64_t)group->count);
+        return;
+    }
     tl_pack_bytes_header(args, (1 + first->rule_count) * RECORD_SIZE);
     put_record(args, first->action, first->cost, (int64_t)group->count, first->taken_at_us);
     for (size_t i = 0; i < first->rule_count; i++) {
@@ -121,7 +129,7 @@ static void decode(const tl_group *group, tl_unpack *result)
 
     int64_t now_us = take_number(&in);
     int64_t room = INT64_MAX;
-    reading readings[TALLIS_LIMIT_RULES_MAX];
+    reading readings[TALLIS_LIMIT_RULES_MAX] = {0};
     for (size_t i = 0; i < first->rule_count; i++) {
         readings[i].room = take_number(&in);
         readings[i].wait_us = take_number(&in);

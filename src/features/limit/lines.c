@@ -180,7 +180,8 @@ static tallis_status flush(tl_part *part, tallis_error *error)
     return TALLIS_OK;
 }
 
-static tallis_status close_lines(tl_part *part, tallis_error *error)
+/* Cancels the waits while their callbacks can still use all of the client. */
+static tallis_status stop(tl_part *part, tallis_error *error)
 {
     (void)error;
     lines *all = (lines *)part;
@@ -191,14 +192,20 @@ static tallis_status close_lines(tl_part *part, tallis_error *error)
     while (all->count > 0)
         tl_cond_wait(&all->ended, &all->mutex, TL_NEVER);
     pthread_mutex_unlock(&all->mutex);
+    return TALLIS_OK;
+}
 
+static tallis_status close_lines(tl_part *part, tallis_error *error)
+{
+    lines *all = (lines *)part;
+    stop(part, error);
     pthread_cond_destroy(&all->ended);
     pthread_mutex_destroy(&all->mutex);
     free(all);
     return TALLIS_OK;
 }
 
-static const tl_part_type lines_type = {.create = create, .flush = flush, .close = close_lines};
+static const tl_part_type lines_type = {.create = create, .flush = flush, .close = close_lines, .stop = stop};
 
 tallis_status tl_limit_waiter_start(tl_limit_waiter *waiter, tallis_error *error)
 {
@@ -212,19 +219,21 @@ tallis_status tl_limit_waiter_start(tl_limit_waiter *waiter, tallis_error *error
 
     size_t most = (size_t)tl_client_settings(client)->queue_limit;
     pthread_mutex_lock(&all->mutex);
-    bool has_room = all->count < most;
-    if (has_room) {
+    if (all->closing) {
+        status = tl_fail(error, TALLIS_CANCELLED, "the client is closing");
+    } else if (all->count >= most) {
+        status = tl_fail(error, TALLIS_QUEUE_FULL,
+                         "%zu calls are already waiting for permits (the URL's `queue` sets that)",
+                         most);
+    } else {
         all->count++;
         waiter->number = ++all->started;
         DL_APPEND(all->waiters, waiter);
     }
     pthread_mutex_unlock(&all->mutex);
-    if (!has_room)
-        return tl_fail(error, TALLIS_QUEUE_FULL,
-                       "%zu calls are already waiting for permits (the URL's `queue` sets that)",
-                       most);
-    launch(waiter);
-    return TALLIS_OK;
+    if (status == TALLIS_OK)
+        launch(waiter);
+    return status;
 }
 
 void tl_limit_waiter_end(tl_limit_waiter *waiter)

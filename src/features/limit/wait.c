@@ -96,7 +96,7 @@ tallis_status tallis_limit_wait_async(tallis_client *client, const char *name,
     *call = (queued_call){
         .waiter.done = post, .delivery.run = deliver, .callback = callback, .context = context};
     tallis_status status = prepare(&call->waiter, client, name, policy, cost, wait_ms, error);
-    if (call->waiter.check)
+    if (status == TALLIS_OK)
         status = tl_limit_waiter_start(&call->waiter, error);
     if (status != TALLIS_OK) {
         tl_op_free((tl_op *)call->waiter.check);

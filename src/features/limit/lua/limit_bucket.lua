@@ -1,11 +1,9 @@
--- The token bucket. `extra` is its size. It lacks `used` tokens less `part` / `period` of one, which
--- is exact at any rate. An entry has the time at which it was saved and, as of then, its life and
--- those two.
-local EXACT = 2 ^ 52
+-- The token bucket. `extra` is its size. It lacks `used` tokens, less `part` / `period` of one,
+-- which is exact at any rate. An entry has the time at which it was saved, and those two.
 
 -- The quotient and remainder of a * b / c, though the product may be too large for a number.
 local function multiply_divide(a, b, c)
-    if a * b < EXACT then
+    if a * b < 2 ^ 52 then
         local remainder = a * b % c
         return (a * b - remainder) / c, remainder
     end
@@ -27,57 +25,55 @@ local function multiply_divide(a, b, c)
 end
 
 -- How long until the bucket has gained so many whole tokens.
-local function time_for(meter, tokens)
-    local time, remainder = multiply_divide(tokens, meter.period, meter.limit)
-    return time + math.ceil((remainder - meter.part) / meter.limit)
+local function time_for(rule, tokens, part)
+    local time, remainder = multiply_divide(tokens, rule.period, rule.limit)
+    return time + math.ceil((remainder - part) / rule.limit)
 end
 
--- Sets the level, which stays between full and empty. `part` may be off by one period.
-local function set_level(meter, used, part)
-    local carry = math.floor(part / meter.period)
-    used, part = used - carry, part - carry * meter.period
-    if used <= 0 or used > meter.extra then
-        used, part = used > 0 and meter.extra or 0, 0
+local function step(rule, entry, now, cost, admit)
+    local saved, used, part = now, 0, 0
+    if entry then
+        saved, used, part = struct.unpack("<ddd", entry, 26)
     end
-    meter.used, meter.part, meter.room = used, part, meter.extra - used
+    local period, size = rule.period, rule.extra
+    local gained, remainder = multiply_divide(now > saved and now - saved or 0, rule.limit, period)
+    used, part = used - gained, part + remainder
+    if part >= period then
+        used, part = used - 1, part - period
+    end
+    if used <= 0 then
+        used, part = 0, 0
+    end
+
+    local room = size - used
+    local amount = admit(room)
+    if amount > room then
+        used, part = size, 0
+    else
+        used = used + amount
+    end
+    local wait = used + cost > size and time_for(rule, used + cost - size, part) or 0
+    return struct.pack("<c0ddd", rule.id, now, used, part), room, time_for(rule, used, part), 0,
+        wait, amount > 0 or now < saved
 end
 
-return {
-    load = function(meter, entry, now)
-        local saved, life, used, part = now, 0, 0, 0
-        if entry then
-            saved, life, used, part = struct.unpack("<dddd", entry, 26)
-        end
-        -- If the clock has stepped back, no time has passed, and time runs on from here.
-        local idle = math.min(math.max(now - saved, 0), life)
-        local gained, remainder = multiply_divide(idle, meter.limit, meter.period)
-        set_level(meter, used - gained, part + remainder)
-        meter.stale, meter.life, meter.idle, meter.saved_used = now < saved, life - idle, idle, used
-    end,
+-- What has flowed in since the take may already have made up for it.
+local function refund(rule, entry, now, amount, age)
+    local gained, remainder = multiply_divide(age or 0, rule.limit, rule.period)
+    if gained >= amount then
+        return entry
+    end
+    local _, used, part = struct.unpack("<ddd", entry, 26)
+    used, part = used - (amount - gained), part - remainder
+    if part < 0 then
+        used, part = used + 1, part + rule.period
+    end
+    return struct.pack("<c0ddd", rule.id, now, used, part)
+end
 
-    charge = function(meter, amount)
-        set_level(meter, meter.used + amount, meter.part)
-        meter.life = time_for(meter, meter.used)
-    end,
+local function history(entry, now)
+    local saved, used = struct.unpack("<dd", entry, 26)
+    return { math.max(now - saved, 0), used }
+end
 
-    -- What has flowed in since the take may already have made up for it.
-    refund = function(meter, amount, age)
-        local gained, remainder = multiply_divide(age or 0, meter.limit, meter.period)
-        if gained < amount then
-            set_level(meter, meter.used - (amount - gained), meter.part - remainder)
-            meter.life = time_for(meter, meter.used)
-        end
-    end,
-
-    wait = function(meter, cost)
-        return time_for(meter, meter.used + cost - meter.extra)
-    end,
-
-    save = function(meter, now)
-        return struct.pack("<c0dddd", meter.id, now, meter.life, meter.used, meter.part)
-    end,
-
-    history = function(meter)
-        return { meter.idle, meter.saved_used }
-    end,
-}
+return step, refund, history

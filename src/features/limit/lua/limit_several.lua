@@ -1,24 +1,25 @@
--- A key with several entries, because its policy has several rules or has changed. Its value is the
--- MessagePack array {entry, expiry, entry, expiry, ...}.
+-- Refunds, and keys with several entries, because the policy has several rules or has changed. Such
+-- a key holds the MessagePack array {entry, expiry, entry, expiry, ...}.
 --
 -- A rule that is new to the key starts from what the others have counted. One that a call does not
 -- bring is still charged, until the calls that did bring it have expired, so that callers with old
 -- and new policies share one quota.
-local ENTRIES_MAX, ALGORITHMS, ENTRY_SIZE_MIN = 16, 4, 41
+local REFUND, RECORD_SIZE, ALGORITHMS, ENTRIES_MAX = 2, 25, 4, 16
 
-local function entries_in(value)
-    if not value or (string.byte(value) or 0) <= ALGORITHMS then
-        return { value or nil, value and math.huge or nil }
-    end
-    local ok, entries = pcall(cmsgpack.unpack, value)
-    return ok and type(entries) == "table" and entries or { "" }
+local function nothing()
+    return 0
 end
 
-local function is_entry(entry)
-    return type(entry) == "string"
-        and #entry >= ENTRY_SIZE_MIN
-        and string.byte(entry) >= 1
-        and string.byte(entry) <= ALGORITHMS
+local function is_entry(text)
+    local code = string.byte(text)
+    return code >= 1 and code <= ALGORITHMS
+end
+
+local function entries_in(value)
+    if not value then
+        return {}
+    end
+    return is_entry(value) and { value, math.huge } or cmsgpack.unpack(value)
 end
 
 -- The history with the most in the latest period.
@@ -36,71 +37,119 @@ local function fullest(histories, period)
     return best
 end
 
-return function(meter_at, now)
-    local several = {}
+-- The entry that a rule would have if it had seen the calls of a history.
+local function replay(rule, history, now)
+    local entry = false
+    for i = 1, #history, 2 do
+        entry = rule.step(rule, entry, now - history[i], 0, function() return history[i + 1] end)
+    end
+    return entry
+end
 
-    -- Starts each new meter as if it had seen the calls that the loaded ones remember.
-    local function inherit(new, loaded)
-        local histories = {}
-        for _, meter in ipairs(loaded) do
-            histories[#histories + 1] = meter.life > 0 and meter.algorithm.history(meter) or nil
-        end
-        for _, meter in ipairs(new) do
-            local algorithm, entry = meter.algorithm, false
-            local history = fullest(histories, meter.period)
-            for i = 1, #history, 2 do
-                algorithm.load(meter, entry, now - history[i])
-                algorithm.charge(meter, history[i + 1])
-                entry = algorithm.save(meter, now - history[i])
-            end
-            algorithm.load(meter, entry, now)
+-- Gives the first rule that the entry belongs to and that has none yet.
+local function owner_of(rules, entry)
+    for _, rule in ipairs(rules) do
+        if not rule.entry and string.sub(entry, 1, #rule.id) == rule.id then
+            return rule
         end
     end
+end
 
-    -- Takes out of `unclaimed` the first meter that the entry belongs to, if there is one.
-    local function claim(unclaimed, entry)
-        for i, meter in ipairs(unclaimed) do
-            if string.sub(entry, 1, #meter.id) == meter.id then
-                return table.remove(unclaimed, i)
-            end
-        end
-    end
-
-    -- Loads the meters. Gives those of the other live entries, and whether to save in any case.
-    function several.load(meters, value)
-        local entries, unclaimed = entries_in(value), { unpack(meters) }
-        local loaded, others, stale = {}, {}, false
+-- Makes a function from a group's terms and its key's value to its result and, if the key is to be
+-- written, its new value and life. That raises an error if the value is no limiter.
+return function(rule_at, now, admit)
+    -- Gives each rule its entry, and adds the key's other rules, each with an `expiry`.
+    local function attach(rules, value)
+        local entries, live = entries_in(value), {}
         for i = 1, #entries, 2 do
             local entry = entries[i]
-            if not is_entry(entry) then
-                error("WRONGTYPE the key holds something other than a limiter", 0)
+            assert(is_entry(entry))
+            local rule = owner_of(rules, entry)
+            if not rule then
+                rule = rule_at(entry, 1, true)
+                local _, _, life = rule.step(rule, entry, now, 0, nothing)
+                rule.expiry = math.min(entries[i + 1], now + life)
+                if rule.expiry > now and #rules < ENTRIES_MAX then
+                    rules[#rules + 1] = rule
+                end
             end
-            local own = claim(unclaimed, entry)
-            local meter = own or meter_at(entry, 1, true)
-            meter.algorithm.load(meter, entry, now)
-            loaded[#loaded + 1], stale = meter, stale or meter.stale
-            meter.expiry = math.min(entries[i + 1], now + meter.life)
-            if not own and meter.expiry > now and #meters + #others < ENTRIES_MAX then
-                others[#others + 1] = meter
-            end
+            rule.entry = entry
+            live[#live + 1] = (rule.expiry or entries[i + 1]) > now and rule or nil
         end
-        if unclaimed[1] then
-            inherit(unclaimed, loaded)
-        end
-        return others, stale or (value and unclaimed[1] ~= nil)
+        return live
     end
 
-    -- Gives the key's new value and its life.
-    function several.save(meters, others)
-        local entries, expiry = {}, now
-        for i = 1, #meters + #others do
-            local meter = meters[i] or others[i - #meters]
-            entries[2 * i - 1] = meter.algorithm.save(meter, now)
-            entries[2 * i] = math.min(meters[i] and math.huge or meter.expiry, now + meter.life)
-            expiry = math.max(expiry, entries[2 * i])
+    -- Starts the rules that are new to the key, and says whether any began with a count.
+    local function inherit(rules, live)
+        local histories
+        for _, rule in ipairs(rules) do
+            if not rule.entry and not histories then
+                histories = {}
+                for i, source in ipairs(live) do
+                    histories[i] = source.history(source.entry, now)
+                end
+            end
+            rule.entry = rule.entry or replay(rule, fullest(histories, rule.period), now)
         end
-        return #entries == 2 and entries[1] or cmsgpack.pack(entries), expiry - now
+        return histories and histories[1]
     end
 
-    return several
+    local function refund(rules, amount, taken_at)
+        for _, rule in ipairs(taken_at <= now and rules or {}) do
+            local entry = rule.step(rule, rule.entry, now, 0, nothing)
+            rule.entry = rule.refund(rule, entry, now, amount, taken_at > 0 and now - taken_at)
+        end
+    end
+
+    -- Charges every rule what the call's own, the first `own`, all have room for.
+    local function settle(rules, own, cost)
+        local amount = math.huge
+        for i = 1, own do
+            local _, room = rules[i].step(rules[i], rules[i].entry, now, 0, nothing)
+            amount = math.min(amount, admit(room))
+        end
+        local function agreed()
+            return amount
+        end
+
+        local result, entries, last, changed = struct.pack("<d", now), {}, now, false
+        for i, rule in ipairs(rules) do
+            local entry, room, life, before, wait, write =
+                rule.step(rule, rule.entry, now, i <= own and cost or 0, agreed)
+            if i <= own then
+                result = struct.pack("<c0dddd", result, room, wait, before, life)
+            end
+            local expiry = math.min(rule.expiry or math.huge, now + life)
+            entries[2 * i - 1], entries[2 * i] = entry, expiry
+            last, changed = math.max(last, expiry), changed or write
+        end
+        return result, entries, last - now, changed
+    end
+
+    local known_terms, own_rules
+
+    return function(terms, value)
+        if terms ~= known_terms then
+            known_terms, own_rules = terms, {}
+            for at = RECORD_SIZE + 1, #terms, RECORD_SIZE do
+                own_rules[#own_rules + 1] = rule_at(terms, at)
+            end
+        end
+        local rules = { unpack(own_rules) }
+        for _, rule in ipairs(rules) do
+            rule.entry = false
+        end
+
+        local action, cost, _, taken_at = struct.unpack("<Bddd", terms)
+        local inherited = inherit(rules, attach(rules, value))
+        local refunds = action == REFUND and value
+        if refunds then
+            refund(rules, cost, taken_at)
+        end
+        local result, entries, life, changed = settle(rules, #own_rules, cost)
+        if not (changed or inherited or refunds) then
+            return result
+        end
+        return result, #rules == 1 and entries[1] or cmsgpack.pack(entries), life
+    end
 end

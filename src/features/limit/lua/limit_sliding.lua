@@ -1,116 +1,90 @@
 -- The sliding algorithm. Calls within a sixtieth of a period share a *slot*, and all count until a
 -- period after the latest of them. So no call is forgotten early, and there are 62 slots at most.
 --
--- An entry has the shift of its clock, its count, when its newest slot opened, that slot's time and
--- amount, and then the time and amount of each older slot, oldest first.
-local SLOTS, SLOT_SIZE, FIRST_SLOT = 60, 16, 50
-
+-- An entry has the shift of its own clock from the server's, its count, when its newest slot
+-- opened, that slot's time and amount, and then the time and amount of each older one, oldest first.
 local pack, unpack_from = struct.pack, struct.unpack
 
--- All the slots, as {time, amount, time, amount, ...}.
-local function slots_of(meter)
-    local slots = { unpack_from("<" .. string.rep("d", #meter.older / 8), meter.older) }
-    slots[#slots] = meter.latest
-    slots[#slots + 1] = meter.newest
-    return slots
-end
-
--- The reverse. A slot that becomes the newest again is closed.
-local function set_slots(meter, slots)
-    local kept, latest = {}, meter.latest
-    meter.used, meter.newest, meter.life = 0, 0, 0
-    for i = 1, #slots, 2 do
-        if slots[i + 1] > 0 then
-            meter.latest, meter.newest = slots[i], slots[i + 1]
-            meter.used = meter.used + meter.newest
-            meter.life = meter.latest + meter.period - meter.clock
-            kept[#kept + 1] = pack("<dd", meter.latest, meter.newest)
+-- The time of the slot with which `excess` will have been freed, if that is an older one.
+local function freeing_time(older, excess)
+    for at = 1, #older, 16 do
+        local time, amount = struct.unpack("<dd", older, at)
+        excess = excess - amount
+        if excess <= 0 then
+            return time
         end
     end
-    meter.older = table.concat(kept, "", 1, #kept - 1)
-    meter.opened = meter.latest == latest and meter.opened or 0
-    meter.room = meter.limit - meter.used
 end
 
-return {
-    load = function(meter, entry, now)
-        local shift, used, opened, latest, newest, older = 0, 0, 0, 0, 0, ""
-        if entry then
-            shift, used, opened, latest, newest = unpack_from("<ddddd", entry, 10)
-        end
-        -- If the clock has stepped back, no time has passed, and time runs on from here.
-        local stale = now + shift < latest
-        shift = stale and latest - now or shift
-        local horizon = now + shift - meter.period
-        if used == 0 or latest <= horizon then
-            used, opened, newest = 0, 0, 0
-        else
-            for at = FIRST_SLOT, #entry, SLOT_SIZE do
-                local time, amount = unpack_from("<dd", entry, at)
-                if time > horizon then
-                    older = string.sub(entry, at)
-                    break
-                end
-                used = used - amount
+local function step(rule, entry, now, cost, admit)
+    local shift, used, opened, latest, newest, older = 0, 0, 0, 0, 0, ""
+    if entry then
+        shift, used, opened, latest, newest = unpack_from("<ddddd", entry, 10)
+    end
+    local stepped_back = now + shift < latest
+    shift = stepped_back and latest - now or shift
+    local clock, period = now + shift, rule.period
+    local horizon = clock - period
+    if latest <= horizon or used == 0 then
+        used, opened, latest, newest = 0, 0, horizon, 0
+    elseif used > newest then
+        for at = 50, #entry, 16 do
+            local time, amount = unpack_from("<dd", entry, at)
+            if time > horizon then
+                older = string.sub(entry, at)
+                break
             end
+            used = used - amount
         end
-        meter.shift, meter.clock, meter.stale = shift, now + shift, stale
-        meter.opened, meter.latest, meter.newest, meter.older = opened, latest, newest, older
-        meter.used, meter.room = used, meter.limit - used
-        meter.life = used > 0 and latest - horizon or 0
-    end,
+    end
 
-    charge = function(meter, amount)
-        local clock, newest = meter.clock, meter.newest
-        if (clock - meter.opened) * SLOTS >= meter.period or meter.opened == 0 then
-            if newest > 0 then
-                meter.older = pack("<c0dd", meter.older, meter.latest, newest)
-            end
-            meter.opened, newest = clock, 0
+    local room, before = rule.limit - used, latest - horizon
+    local amount = admit(room)
+    if amount > 0 then
+        if opened == 0 or (clock - opened) * 60 >= period then
+            older = newest > 0 and pack("<c0dd", older, latest, newest) or older
+            opened, newest = clock, 0
         end
-        meter.latest, meter.newest = clock, newest + amount
-        meter.used, meter.life = meter.used + amount, meter.period
-    end,
+        latest, newest, room = clock, newest + amount, room - amount
+    end
+    local wait = room < cost and (freeing_time(older, cost - room) or latest) - horizon or 0
+    return pack("<c0dddddc0", rule.id, shift, used + amount, opened, latest, newest, older),
+        room + amount, latest - horizon, before, wait, amount > 0 or stepped_back
+end
 
-    -- Without an age it starts at the oldest slot, since emptying a newer one than the take's own
-    -- would leave another call to be forgotten early.
-    refund = function(meter, amount, age)
-        if age and age >= meter.period then
-            return
-        end
-        local slots = slots_of(meter)
-        for i = 1, #slots, 2 do
-            if not age or slots[i] >= meter.clock - age then
-                local given = math.min(amount, slots[i + 1])
-                slots[i + 1] = slots[i + 1] - given
-                amount = age and 0 or amount - given
-            end
-        end
-        set_slots(meter, slots)
-    end,
+local function history(entry, now)
+    local shift, _, _, latest, newest = struct.unpack("<ddddd", entry, 10)
+    local slots = { struct.unpack("<" .. string.rep("d", (#entry - 49) / 8), entry, 50) }
+    slots[#slots], slots[#slots + 1] = latest, newest
+    local clock = math.max(now + shift, latest)
+    for i = 1, #slots, 2 do
+        slots[i] = clock - slots[i]
+    end
+    return slots, clock
+end
 
-    wait = function(meter, cost)
-        local excess, older = meter.used + cost - meter.limit, meter.older
-        for at = 1, #older, SLOT_SIZE do
-            local time, amount = unpack_from("<dd", older, at)
-            excess = excess - amount
-            if excess <= 0 then
-                return time + meter.period - meter.clock
-            end
+-- Without an age it starts at the oldest slot, since emptying a newer one than the take's own would
+-- leave another call to be forgotten early.
+local function refund(rule, entry, now, amount, age)
+    if age and age >= rule.period then
+        return entry
+    end
+    local shift, _, opened, was_latest = struct.unpack("<dddd", entry, 10)
+    local slots, clock = history(entry, now)
+    local kept, used, latest = { pack("<dd", 0, 0) }, 0, 0
+    for i = 1, #slots, 2 do
+        local left = slots[i + 1]
+        if not age or slots[i] <= age then
+            left, amount = left - amount, age and 0 or math.max(amount - left, 0)
         end
-        return meter.life
-    end,
-
-    save = function(meter)
-        return pack("<c0dddddc0", meter.id, meter.shift, meter.used, meter.opened, meter.latest,
-            meter.newest, meter.older)
-    end,
-
-    history = function(meter)
-        local slots = slots_of(meter)
-        for i = 1, #slots, 2 do
-            slots[i] = meter.clock - slots[i]
+        if left > 0 then
+            used, latest = used + left, clock - slots[i]
+            kept[#kept + 1] = pack("<dd", latest, left)
         end
-        return slots
-    end,
-}
+    end
+    -- A slot that becomes the newest again stays closed.
+    return pack("<c0dddc0c0", rule.id, shift, used, latest == was_latest and opened or 0,
+        kept[#kept], table.concat(kept, "", 2, #kept - 1))
+end
+
+return step, refund, history

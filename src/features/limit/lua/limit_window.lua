@@ -1,52 +1,41 @@
--- The fixed and threshold algorithms. `extra` is the threshold, or 0 for none. An entry has the time
--- at which it was saved and, as of then, its life, its count and the age of its first call.
+-- The fixed and threshold algorithms. `extra` is the threshold, or 0 for none. An entry has the
+-- time at which it was saved and, as of then, its life, its count and the age of its first call.
 local pack, unpack_from = struct.pack, struct.unpack
 
-return {
-    load = function(meter, entry, now)
-        local idle, life, used, age = 0, 0, 0, 0
-        if entry then
-            idle, life, used, age = unpack_from("<dddd", entry, 10)
-            idle = now - idle
-        end
-        -- If the clock has stepped back, no time has passed, and time runs on from here.
-        meter.stale = idle < 0
-        if idle >= life then
-            life, used, age = 0, 0, 0
-        elseif idle > 0 then
-            life, age = life - idle, age + idle
-        end
-        meter.idle, meter.life, meter.used, meter.age = idle, life, used, age
-        meter.room = meter.limit - used
-    end,
+local function step(rule, entry, now, cost, admit)
+    local saved, before, used, age = now, 0, 0, 0
+    if entry then
+        saved, before, used, age = unpack_from("<dddd", entry, 10)
+    end
+    local idle = now - saved
+    if idle >= before then
+        before, used, age = 0, 0, 0
+    elseif idle > 0 then
+        before, age = before - idle, age + idle
+    end
 
-    charge = function(meter, amount)
-        local used, threshold = meter.used + amount, meter.extra
-        if used == amount or (threshold > 0 and used >= threshold) then
-            meter.life = meter.period
-        end
-        meter.used = used
-    end,
+    local room, life, threshold = rule.limit - used, before, rule.extra
+    local amount = admit(room)
+    if amount > 0 and (used == 0 or (threshold > 0 and used + amount >= threshold)) then
+        life = rule.period
+    end
+    return pack("<c0dddd", rule.id, now, life, used + amount, age), room, life, before,
+        room - amount < cost and life or 0,
+        idle < 0 or (amount > 0 and (life ~= before or "in place"))
+end
 
-    refund = function(meter, amount, age)
-        if not age or age <= meter.age then
-            meter.used = math.max(meter.used - amount, 0)
-            meter.room = meter.limit - meter.used
-        end
-        if meter.used == 0 then
-            meter.life = 0
-        end
-    end,
+local function refund(rule, entry, now, amount, age)
+    local _, life, used, first_age = struct.unpack("<dddd", entry, 10)
+    if age and age > first_age then
+        return entry
+    end
+    return struct.pack("<c0dddd", rule.id, now, used > amount and life or 0, used - amount,
+        first_age)
+end
 
-    wait = function(meter)
-        return meter.life
-    end,
+local function history(entry, now)
+    local saved, _, used = struct.unpack("<ddd", entry, 10)
+    return { math.max(now - saved, 0), used }
+end
 
-    save = function(meter, now)
-        return pack("<c0dddd", meter.id, now, meter.life, meter.used, meter.age)
-    end,
-
-    history = function(meter)
-        return { math.max(meter.idle, 0), meter.used }
-    end,
-}
+return step, refund, history
