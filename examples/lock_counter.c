@@ -2,7 +2,6 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <tallis/lock.h>
 #include <tallis/tallis.h>
 
 enum {

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <tallis/lock.h>
 
 #include "guard/guard.h"
 

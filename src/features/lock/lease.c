@@ -1,7 +1,5 @@
 #include "features/lock/lease.h"
 
-#include <stddef.h>
-
 #include "base/arguments.h"
 #include "features/lock/table.h"
 
@@ -59,7 +57,7 @@ static tl_time remaining(tallis_lock *lock)
 
 static void tell(tl_task *task)
 {
-    tallis_lock *lock = (tallis_lock *)(void *)((char *)task - offsetof(tallis_lock, loss));
+    tallis_lock *lock = TL_LOCK_OF(task, loss);
     tl_locks *locks = lock->locks;
     pthread_mutex_lock(&locks->mutex);
     if (lock->state == TL_LOCK_LOST) {
@@ -82,9 +80,7 @@ static void lose(tallis_lock *lock)
     tl_lock_move(lock, TL_LOCK_LOST);
     if (lock->on_lost && !lock->locks->closing) {
         lock->references++;
-        lock->locks->tasks++;
-        lock->loss.run = tell;
-        tl_task_post(lock->locks->client, &lock->loss);
+        tl_lock_post(lock, &lock->loss, tell);
     }
 }
 

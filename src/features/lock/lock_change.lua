@@ -10,42 +10,33 @@ local LEAD_MAX_US = 5000
 local command, keys = redis.pcall, KEYS
 local now_us, latest
 
--- Gives a new token, which is above `floor`. Tokens follow the clock in microseconds, so they rise
--- after the data is lost, and the stored one keeps them rising if the clock does not.
+-- Makes a token above `floor`, and gives it as a grant and as a number. Tokens follow the clock in
+-- microseconds, so they rise after the data is lost, and the stored one keeps them rising if the
+-- clock does not. A grant is the bare token if the client may hand the next few to its threads,
+-- which is safe if the clock will have passed them before the shortest lease can end.
 local function next_token(floor)
     if not now_us then
         local time = command("TIME")
         now_us = time[1] * 1000000 + time[2]
-        latest = math.max(now_us - 1, tonumber(command("GET", keys[1])) or 0)
+        local digits = string.format("%d", now_us)
+        local stored = command("SET", keys[1], digits, "PX", TOKEN_LIFE_MS, "GET")
+        latest = math.max(now_us - 1, tonumber(stored) or 0)
     end
-    latest = math.max(latest, floor) + 1
-    return latest
-end
-
--- A grant is a bare token if the client may hand the next few to its threads. That is safe when the
--- clock will have passed them before any lease can end.
-local function grant()
-    local token = next_token(0)
-    return token - now_us < LEAD_MAX_US and token or { token, 0 }
-end
-
--- A script builds its functions anew at each call, so these are built only when needed.
-local function all_rules()
-    return require("lock_rules")(next_token, grant)
-end
-
-local function any_ledger(count)
-    local ledgers = {}
-    for i = 1, count do
-        ledgers[i] = keys[2 * i + 1]
-    end
-    return command("EXISTS", unpack(ledgers)) ~= 0
+    latest = (floor > latest and floor or latest) + 1
+    return latest - now_us < LEAD_MAX_US and latest or { latest, 0 }, latest
 end
 
 return batch.once(function(arguments)
-    local apply
-    local crowded = any_ledger(#arguments)
-    for i = 1, #arguments do
+    local count, apply = #arguments, nil
+    local crowded = true
+    if count > 1 then
+        local ledgers = {}
+        for i = 1, count do
+            ledgers[i] = keys[2 * i + 1]
+        end
+        crowded = command("EXISTS", unpack(ledgers)) ~= 0
+    end
+    for i = 1, count do
         local argument, key, ledger = arguments[i], keys[2 * i], keys[2 * i + 1]
         local result
         if not crowded or command("EXISTS", ledger) == 0 then
@@ -53,16 +44,16 @@ return batch.once(function(arguments)
                 result = command("GET", key) == argument and command("DEL", key) == 1
             elseif argument[1] == TAKE then
                 local reply = command("SET", key, argument[2], "NX", "PX", argument[3])
-                result = reply and (reply.ok and grant() or reply.err:find("OOM ") and reply)
+                result = reply and (reply.ok and next_token(0) or reply.err:find("OOM ") and reply)
             end
         end
         if not result then
-            apply, crowded = apply or all_rules(), true
+            apply, crowded = apply or require("lock_rules")(next_token), true
             result = apply(key, ledger, argument)
         end
         arguments[i] = result
     end
-    if latest then
+    if latest ~= now_us then
         command("SET", keys[1], string.format("%d", latest), "PX", TOKEN_LIFE_MS)
     end
     return arguments

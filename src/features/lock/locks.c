@@ -8,10 +8,34 @@
 #include "features/lock/table.h"
 #include "features/lock/waiter.h"
 
+/* Takes the caller's own one from the count, and waits for the rest to go. */
 static void await_zero(atomic_uint *count)
 {
     for (unsigned left = --*count; left > 0; left = *count)
         tl_futex_wait(count, left, TL_NEVER);
+}
+
+typedef struct marker {
+    tl_task task;
+    atomic_uint ahead;
+} marker;
+
+static void reach(tl_task *task)
+{
+    tl_locks_count_down(&((marker *)task)->ahead);
+}
+
+/* The engine does not know of the releases that went straight to the callback thread. */
+static tallis_status flush(tl_part *part, tallis_error *error)
+{
+    (void)error;
+    tl_locks *locks = (tl_locks *)part;
+    if (!tl_on_callback_thread(locks->client)) {
+        marker last = {.task.run = reach, .ahead = 2};
+        tl_task_post(locks->client, &last.task);
+        await_zero(&last.ahead);
+    }
+    return TALLIS_OK;
 }
 
 static void cancel_waits(tl_locks *locks)
@@ -86,6 +110,6 @@ static tallis_status create(tallis_client *client, tl_part **part, tallis_error 
 
 tl_locks *tl_locks_of(tallis_client *client, tallis_status *status, tallis_error *error)
 {
-    static const tl_part_type type = {.create = create, .close = close_locks};
+    static const tl_part_type type = {.create = create, .flush = flush, .close = close_locks};
     return tl_part_shared(client, &type, status, error);
 }

@@ -7,7 +7,7 @@
 /* A grant is passed so often and for so long, which bounds what it costs waiters elsewhere. Where
  * the lock is held for longer, a round trip is little beside that. */
 enum {
-    PASSES_MAX = 32
+    PASSES_MAX = 64
 };
 #define PASSING_TIME (10 * TL_MS)
 

@@ -1,79 +1,79 @@
 /* Giving up a lock. */
+#include "engine/client.h"
 #include "features/lock/lease.h"
 #include "features/lock/leave.h"
 #include "features/lock/pass.h"
 #include "features/lock/table.h"
 #include "features/lock/waiter.h"
 
-/* Ends the handle and drops it. *leave is left NULL unless the result depends on the server. */
-static tallis_status let_go(tallis_lock *lock, bool waits, tl_lock_request **leave,
-                            tallis_error *error)
+/* Ends the handle, and gives the request that decides the result. If there is none, the result is
+ * lock->failure. */
+static tl_lock_request *let_go(tallis_lock *lock, bool waits)
 {
     tl_locks *locks = lock->locks;
-    tallis_status status = TALLIS_OK;
+    tl_lock_request *leave = NULL;
     pthread_mutex_lock(&locks->mutex);
-    bool held = tl_lease_stands(lock);
-    if (!held || !tl_pass_on(lock)) {
+    if (!tl_lease_stands(lock)) {
+        tl_lock_leave_later(lock, false);
+    } else if (tl_pass_on(lock)) {
+        lock->failure.status = TALLIS_OK;
+    } else {
         tl_waiter_enter_all(lock->site);
-        if (!held) {
-            status = tl_fail_as(error, &lock->failure);
-            tl_lock_leave_later(lock, false);
-        } else if (!(*leave = tl_lock_leave_new(lock))) {
-            status = tl_fail_memory(error);
-        }
+        leave = tl_lock_leave_new(lock);
+        if (!leave)
+            (void)tl_fail_memory(&lock->failure);
     }
     tl_lock_move(lock, TL_LOCK_ENDED);
     while (lock->telling && waits && !tl_on_callback_thread(locks->client))
         pthread_cond_wait(&locks->told, &locks->mutex);
     pthread_mutex_unlock(&locks->mutex);
-    tl_lock_drop(lock);
-    return status;
+    return leave;
 }
 
 tallis_status tallis_lock_release(tallis_lock *lock, tallis_error *error)
 {
-    if (!lock)
-        return TALLIS_OK;
-    tl_lock_request *leave = NULL;
-    tallis_status status = tl_lock_check(lock, error);
-    if (status == TALLIS_OK)
-        status = let_go(lock, true, &leave, error);
+    tallis_status status = lock ? tl_lock_check(lock, error) : TALLIS_OK;
+    if (!lock || status != TALLIS_OK)
+        return status;
+    tl_lock_request *leave = let_go(lock, true);
     if (leave) {
         status = tl_call(&leave->op, error);
         tl_op_free(&leave->op);
+    } else if (lock->failure.status != TALLIS_OK) {
+        status = tl_fail_as(error, &lock->failure);
     }
+    tl_lock_drop(lock);
     return status;
 }
 
-static void step_nothing(tl_op *op, tl_op *children)
+static void call_back(tl_task *task)
 {
-    (void)op;
-    (void)children;
+    tallis_lock *lock = TL_LOCK_OF(task, answer);
+    tl_locks *locks = lock->locks;
+    const tallis_error *error = lock->failure.status != TALLIS_OK ? &lock->failure : NULL;
+    if (lock->on_release)
+        lock->on_release(lock->context, error);
+    else if (error)
+        tl_client_report(locks->client, error);
+    tl_lock_drop(lock);
+    tl_locks_count_down(&locks->tasks);
 }
 
-static void notify(tl_op *op, const tallis_error *error)
-{
-    ((tallis_done_fn *)op->callback)(op->context, error);
-}
-
-/* Carries a result that is known already to its callback. */
-static const tl_kind known_kind = {.size = sizeof(tl_op), .step = step_nothing, .notify = notify};
-
+/* A result that needs no server goes straight to the callback thread, so that the caller can be
+ * back in line while the lock is still being passed round. */
 tallis_status tallis_lock_release_async(tallis_lock *lock, tallis_done_fn *callback, void *context,
                                         tallis_error *error)
 {
     tallis_status status = tl_lock_check(lock, error);
     if (status != TALLIS_OK)
         return status;
-    tallis_client *client = lock->locks->client;
-    tl_lock_request *leave = NULL;
-    tallis_error failure;
-    tallis_status result = let_go(lock, false, &leave, &failure);
-    tl_op *op =
-        leave ? &leave->op : tl_op_new_at(client, &known_kind, tl_text(""), 0, &status, error);
-    if (!op)
-        return status;
-    if (result != TALLIS_OK)
-        tl_op_fail(op, result, "%s", failure.message);
-    return tl_submit(op, (tl_callback *)callback, context, error);
+    tl_lock_request *leave = let_go(lock, false);
+    if (leave) {
+        tl_lock_drop(lock);
+        return tl_submit(&leave->op, (tl_callback *)callback, context, error);
+    }
+    lock->on_release = callback;
+    lock->context = context;
+    tl_lock_post(lock, &lock->answer, call_back);
+    return TALLIS_OK;
 }

@@ -96,7 +96,7 @@ struct tallis_lock {
     atomic_uint outcome; /* for a blocked caller */
     tallis_lock_fn *callback;
     void *context;
-    tl_task answer;
+    tl_task answer; /* of the wait, and later of the release */
 
     /* Once it is granted. */
     int64_t fence;
@@ -107,6 +107,7 @@ struct tallis_lock {
     tl_time passable_until;
     tallis_lock_lost_fn *on_lost;
     void *lost_context;
+    tallis_done_fn *on_release;
     tl_task loss;
     bool telling; /* on_lost is running */
 
@@ -117,6 +118,9 @@ static inline tl_slice tl_lock_owner_of(const tallis_lock *lock)
 {
     return (tl_slice){lock->owner.text, lock->owner.size};
 }
+
+/* The handle that has `task` as this member. */
+#define TL_LOCK_OF(task, member) ((tallis_lock *)(void *)((char *)(task) - offsetof(tallis_lock, member)))
 
 #define TL_SHOW_HANDLE(lock) TL_SHOW_LOCK((lock)->locks->client, (lock)->key)
 

@@ -53,6 +53,13 @@ tallis_status tl_lock_check(const tallis_lock *lock, tallis_error *error)
                 : tl_fail(error, TALLIS_INVALID, "the lock is NULL");
 }
 
+void tl_lock_post(tallis_lock *lock, tl_task *task, void (*run)(tl_task *task))
+{
+    lock->locks->tasks++;
+    task->run = run;
+    tl_task_post(lock->locks->client, task);
+}
+
 void tl_locks_count_down(atomic_uint *count)
 {
     if (--*count == 0)

@@ -22,7 +22,10 @@ bool tl_lock_add(tallis_lock *lock, tl_lock_site *site);
 /* Moves a handle to its next state. Ending a site's last handle frees the site. */
 void tl_lock_move(tallis_lock *lock, tl_lock_state state);
 
-/* Takes one from a count that closing waits for, after which `locks` may be gone. */
+/* Runs one of the handle's tasks on the callback thread. It ends by counting down locks->tasks. */
+void tl_lock_post(tallis_lock *lock, tl_task *task, void (*run)(tl_task *task));
+
+/* Takes one from a count that another thread waits for, after which it may be gone. */
 void tl_locks_count_down(atomic_uint *count);
 
 #endif

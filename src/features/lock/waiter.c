@@ -1,7 +1,5 @@
 #include "features/lock/waiter.h"
 
-#include <stddef.h>
-
 #include "engine/client.h"
 #include "features/lock/lease.h"
 #include "features/lock/leave.h"
@@ -34,7 +32,7 @@ static tl_time place_of(const tallis_lock *lock)
 
 static void call_back(tl_task *task)
 {
-    tallis_lock *lock = (tallis_lock *)(void *)((char *)task - offsetof(tallis_lock, answer));
+    tallis_lock *lock = TL_LOCK_OF(task, answer);
     tl_locks *locks = lock->locks;
     if (lock->outcome == GRANTED) {
         lock->callback(lock->context, NULL, lock);
@@ -50,9 +48,7 @@ static void answer(tallis_lock *lock, enum outcome outcome)
 {
     if (lock->callback) {
         lock->outcome = outcome;
-        lock->locks->tasks++;
-        lock->answer.run = call_back;
-        tl_task_post(lock->locks->client, &lock->answer);
+        tl_lock_post(lock, &lock->answer, call_back);
     } else if (atomic_exchange(&lock->outcome, outcome) == PARKED) {
         tl_futex_wake(&lock->outcome);
     }

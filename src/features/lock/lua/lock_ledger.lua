@@ -1,9 +1,14 @@
 -- One lock with its joint holders and its queue. `call` runs a command or raises its error.
 return function(layout, call)
-    local PLACES, TICKETS = layout.PLACES, layout.TICKETS
+    local PLACES = layout.PLACES
+
+    -- Bounds of the bands. Commands take text far faster than numbers.
+    local HOLDERS_START, HOLDERS_END = "0", "(1e14"
+    local PLACES_START, PLACES_END = "1e14", "(2e14"
+    local TICKETS_START = "2e14"
 
     -- No call looks at more waiters than these, however long the queue is.
-    local FRONT, PRUNED_MAX = 32, 200
+    local FRONT, PRUNED_MAX = 32, "200"
 
     local now = layout.now_ms()
     local channels = string.match(KEYS[1], "^(.*tallis:lock%-)token:") .. "wake:"
@@ -14,9 +19,13 @@ return function(layout, call)
         return string.format("%d", number)
     end
 
+    function ledger:range(from, to, limit, ...)
+        return call("ZRANGEBYSCORE", self.ledger, from, to, "LIMIT", "0", limit, ...)
+    end
+
     -- Dead waiters all run out within one lease, so they are dropped together.
     local function prune_waiters(lock)
-        local dead = call("ZRANGEBYSCORE", lock.ledger, PLACES, PLACES + now, "LIMIT", 0, PRUNED_MAX)
+        local dead = lock:range(PLACES_START, digits(PLACES + now), PRUNED_MAX)
         local count = #dead
         for i = 1, count do
             dead[count + i] = string.sub(dead[i], 2)
@@ -33,16 +42,18 @@ return function(layout, call)
         local permits = value and layout.permits(value)
         local joint = permits and permits ~= 1
         local lock = { key = key, ledger = name, value = value, permits = permits, joint = joint }
+        setmetatable(lock, ledger)
 
         -- Joint holders go with the key. A server that is out of memory lets a script write
         -- anything once it has made a write such as this, which needs none.
-        lock.changed = call("ZREMRANGEBYSCORE", name, 0, joint and now or PLACES - 1) > 0
-        lock.holders = joint and call("ZCOUNT", name, 0, PLACES - 1) or 0
+        local ended = joint and digits(now) or HOLDERS_END
+        lock.changed = call("ZREMRANGEBYSCORE", name, HOLDERS_START, ended) > 0
+        lock.holders = joint and call("ZCOUNT", name, HOLDERS_START, HOLDERS_END) or 0
         if joint and lock.holders == 0 then
             lock.value, lock.joint = false, false
         end
         prune_waiters(lock)
-        return setmetatable(lock, ledger)
+        return lock
     end
 
     function ledger:is_foreign()
@@ -69,7 +80,8 @@ return function(layout, call)
         local permits = layout.permits(owner)
         local value = owner
         if permits ~= 1 then
-            self.holders = self.holders + call("ZADD", self.ledger, now + span, "h" .. owner)
+            local added = call("ZADD", self.ledger, digits(now + span), "h" .. owner)
+            self.holders = self.holders + added
             self:outlive(span)
             value = layout.joint_value(permits)
             span = self.joint and math.max(span, call("PTTL", self.key)) or span
@@ -79,7 +91,9 @@ return function(layout, call)
     end
 
     function ledger:free()
-        call("ZREMRANGEBYSCORE", self.ledger, 0, PLACES - 1)
+        if self.joint then
+            call("ZREMRANGEBYSCORE", self.ledger, HOLDERS_START, HOLDERS_END)
+        end
         call("DEL", self.key)
         self.value, self.joint, self.holders = false, false, 0
     end
@@ -89,14 +103,16 @@ return function(layout, call)
             return self:free()
         end
         self.holders = self.holders - call("ZREM", self.ledger, "h" .. owner)
-        local last = call("ZREVRANGEBYSCORE", self.ledger, PLACES - 1, 0, "WITHSCORES", "LIMIT", 0, 1)
+        local last = call("ZREVRANGEBYSCORE", self.ledger, HOLDERS_END, HOLDERS_START, "LIMIT", "0",
+            "1", "WITHSCORES")
         call("PEXPIREAT", self.key, digits(last[2]))
     end
 
     -- Keeps the owner's place in the queue for `span`, or gives it one with a new ticket.
-    function ledger:queue(owner, span, next_ticket)
-        if call("ZADD", self.ledger, PLACES + now + span, "p" .. owner) == 1 then
-            call("ZADD", self.ledger, next_ticket(0), owner)
+    function ledger:queue(owner, span, next_token)
+        if call("ZADD", self.ledger, digits(PLACES + now + span), "p" .. owner) == 1 then
+            local _, ticket = next_token(0)
+            call("ZADD", self.ledger, digits(ticket), owner)
         end
         self:outlive(span)
     end
@@ -107,7 +123,7 @@ return function(layout, call)
 
     -- The first waiters, and whether there is nobody behind them.
     function ledger:front()
-        local front = call("ZRANGEBYSCORE", self.ledger, TICKETS, "+inf", "LIMIT", 0, FRONT)
+        local front = self:range(TICKETS_START, "+inf", digits(FRONT))
         return front, #front < FRONT
     end
 
@@ -126,19 +142,16 @@ return function(layout, call)
         return count
     end
 
-    -- Milliseconds until the first score in a band is reached.
-    local function first_end(lock, band)
-        local first =
-            call("ZRANGEBYSCORE", lock.ledger, band, band + PLACES - 1, "WITHSCORES", "LIMIT", 0, 1)
-        return first[2] and first[2] - band - now or math.huge
-    end
-
+    -- These two give milliseconds from now. The first is for a queue that is not empty.
     function ledger:first_place_end()
-        return first_end(self, PLACES)
+        return self:range(PLACES_START, PLACES_END, "1", "WITHSCORES")[2] - PLACES - now
     end
 
     function ledger:first_lease_end()
-        local left = self.joint and first_end(self, 0) or call("PTTL", self.key)
+        if self.joint then
+            return self:range(HOLDERS_START, HOLDERS_END, "1", "WITHSCORES")[2] - now
+        end
+        local left = call("PTTL", self.key)
         return left >= 0 and left or math.huge
     end
 

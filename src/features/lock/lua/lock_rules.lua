@@ -1,6 +1,6 @@
 -- Who gets a lock, who waits, and who is woken. A release only wakes a waiter, which then takes the
 -- lock with a request of its own: it must know when its lease began, and that a replica has it.
-return function(next_token, grant)
+return function(next_token)
     local layout = require("lock_layout")
     local ledger = require("lock_ledger")(layout, require("group").call)
 
@@ -11,6 +11,9 @@ return function(next_token, grant)
     local PRUNE_PAUSE_MS = 20
 
     local function wake_admitted(lock)
+        if lock.value and lock.permits == 1 then
+            return
+        end
         local front = lock:front()
         local count = lock:is_foreign() and math.min(#front, 1) or lock:admitted(front)
         for i = 1, count do
@@ -61,7 +64,7 @@ return function(next_token, grant)
             if lock.joint then
                 pcall(wake_followers, lock)
             end
-            return grant()
+            return (next_token(0))
         elseif place == 0 then
             return { 0, 0 }
         end
