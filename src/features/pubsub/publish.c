@@ -1,0 +1,165 @@
+/* Publishing. It uses plain commands and no receipt: a delivery cannot be taken back, so it is
+ * never tried twice, and a server that refuses writes still passes messages on. */
+#include <tallis/pubsub.h>
+
+#include "base/arguments.h"
+#include "engine/client.h"
+#include "engine/keys.h"
+#include "engine/op.h"
+#include "engine/refusal.h"
+
+/* Its key is the channel, and its extra bytes are the payload. */
+typedef struct publish_op {
+    tl_op op;
+    bool sharded;
+    size_t size;
+    int64_t receivers;
+} publish_op;
+
+static bool joins(const tl_group *group, const tl_op *op)
+{
+    (void)group;
+    (void)op;
+    return true;
+}
+
+static void encode(const tl_group *group, tl_request *request)
+{
+    TL_EACH (publish_op, publish, group) {
+        tl_buffer *out = tl_request_command(request, 3);
+        tl_resp_bulk(out, publish->sharded ? tl_text("SPUBLISH") : tl_text("PUBLISH"));
+        tl_resp_bulk(out, publish->op.key);
+        tl_resp_bulk(out, (tl_slice){tl_op_extra(&publish->op), publish->size});
+    }
+}
+
+static void fail(publish_op *publish, tl_slice text)
+{
+    tallis_status status =
+        tl_refusal_of(text) >= TL_REFUSAL_PASSING ? TALLIS_UNAVAILABLE : tl_refusal_status(text);
+
+    /* The server's own words would quote the payload. */
+    if (tl_slice_skip(&text, "ERR unknown command")) {
+        status = TALLIS_SERVER_ERROR;
+        text = tl_text(publish->sharded ? "sharded channels need Redis 7" : "PUBLISH is disabled");
+    }
+    tl_op_fail(&publish->op, status, "channel '%.*s': %.*s", TL_SHOW_NAME(publish->op.key),
+               TL_SHOW(text));
+}
+
+static void read_replies(const tl_group *group, tl_reply **replies, size_t count)
+{
+    (void)count;
+    TL_EACH (publish_op, publish, group) {
+        const tl_reply *reply = *replies++;
+        if (tl_reply_is_error(reply))
+            fail(publish, tl_reply_text(reply));
+        else
+            publish->receivers = tl_reply_int(reply);
+    }
+}
+
+static void notify(tl_op *op, const tallis_error *error)
+{
+    ((tallis_int_fn *)op->callback)(op->context, error, ((publish_op *)op)->receivers);
+}
+
+static const tl_kind publish_kind = {
+    .size = sizeof(publish_op),
+    .flags = TL_AT_MOST_ONCE,
+    .joins = joins,
+    .encode = encode,
+    .read = read_replies,
+    .notify = notify,
+};
+
+static tallis_status check_payload(tl_slice payload, tallis_error *error)
+{
+    if (!payload.data && payload.size > 0)
+        return tl_fail(error, TALLIS_INVALID, "the payload is NULL");
+    if (payload.size > TALLIS_PUBSUB_PAYLOAD_MAX)
+        return tl_fail(error, TALLIS_INVALID, "the payload is over %zu MiB",
+                       TALLIS_PUBSUB_PAYLOAD_MAX >> 20);
+    return TALLIS_OK;
+}
+
+static publish_op *new_publish(tallis_client *client, const char *channel, bool sharded,
+                               tl_slice payload, tallis_status *status, tallis_error *error)
+{
+    tl_slice name;
+    *status = tl_client_check(client, error);
+    if (*status == TALLIS_OK)
+        *status = tl_name_check(channel, &name, error);
+    if (*status == TALLIS_OK)
+        *status = check_payload(payload, error);
+    if (*status != TALLIS_OK)
+        return NULL;
+
+    tl_buffer key = {0};
+    tl_key_named(&key, client, name);
+    publish_op *publish = NULL;
+    if (key.failed)
+        *status = tl_fail_memory(error);
+    else
+        publish =
+            tl_op_new_at(client, &publish_kind, tl_buffer_slice(&key), payload.size, status, error);
+    tl_buffer_free(&key);
+    if (!publish)
+        return NULL;
+    publish->sharded = sharded;
+    publish->size = payload.size;
+    if (payload.size > 0)
+        memcpy(tl_op_extra(&publish->op), payload.data, payload.size);
+    return publish;
+}
+
+static tallis_status call(tallis_client *client, const char *channel, bool sharded,
+                          tl_slice payload, int64_t *receivers, tallis_error *error)
+{
+    tallis_status status;
+    publish_op *publish = new_publish(client, channel, sharded, payload, &status, error);
+    if (!publish)
+        return status;
+    status = tl_call(&publish->op, error);
+    if (receivers && status == TALLIS_OK)
+        *receivers = publish->receivers;
+    tl_op_free(&publish->op);
+    return status;
+}
+
+static tallis_status submit(tallis_client *client, const char *channel, bool sharded,
+                            tl_slice payload, tallis_int_fn *callback, void *context,
+                            tallis_error *error)
+{
+    tallis_status status;
+    publish_op *publish = new_publish(client, channel, sharded, payload, &status, error);
+    return publish ? tl_submit(&publish->op, (tl_callback *)callback, context, error) : status;
+}
+
+tallis_status tallis_pubsub_publish(tallis_client *client, const char *channel, const void *payload,
+                                    size_t size, int64_t *receivers, tallis_error *error)
+{
+    return call(client, channel, false, (tl_slice){payload, size}, receivers, error);
+}
+
+tallis_status tallis_pubsub_publish_async(tallis_client *client, const char *channel,
+                                          const void *payload, size_t size, tallis_int_fn *callback,
+                                          void *context, tallis_error *error)
+{
+    return submit(client, channel, false, (tl_slice){payload, size}, callback, context, error);
+}
+
+tallis_status tallis_pubsub_publish_sharded(tallis_client *client, const char *channel,
+                                            const void *payload, size_t size, int64_t *receivers,
+                                            tallis_error *error)
+{
+    return call(client, channel, true, (tl_slice){payload, size}, receivers, error);
+}
+
+tallis_status tallis_pubsub_publish_sharded_async(tallis_client *client, const char *channel,
+                                                  const void *payload, size_t size,
+                                                  tallis_int_fn *callback, void *context,
+                                                  tallis_error *error)
+{
+    return submit(client, channel, true, (tl_slice){payload, size}, callback, context, error);
+}

@@ -1,0 +1,110 @@
+"""tallis pub and tallis sub"""
+
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+from support import Fault, Single, wait_until
+
+
+def listen(tallis, *words, **options):
+    process = tallis.start("sub", "-v", *words, **options)
+    wait_until(lambda: "subscribed" in process.stderr or process.returncode is not None)
+    return process
+
+
+@pytest.mark.topologies
+def test_a_message_is_printed_at_once(tallis):
+    sub = listen(tallis, "a", "b", "a")
+    for channel, text in [("a", "one"), ("b", ""), ("a", "\udcff\x1b")]:
+        assert tallis("pub", channel, text).stdout == "1\n"
+        assert sub.read_line() == text
+    sub.signal(signal.SIGTERM)
+    sub.wait()
+    assert sub.stdout.count("\n") == 3
+
+
+@pytest.mark.topologies("single", "cluster")
+@pytest.mark.parametrize("flags", [[], pytest.param(["--sharded"],
+                                                    marks=pytest.mark.server_version(7, 0))])
+def test_lines_are_published_in_order(tallis, flags):
+    lines = [f"line {number}" for number in range(20000)]
+    sub = listen(tallis, "c", "--count", len(lines) - 1, *flags)
+    saved = "\ufeff" + "\r\n\r\n".join(lines)
+    assert tallis("pub", "c", "--json", *flags, input=saved).json["messages"] == len(lines)
+    assert sub.wait().stdout.splitlines() == lines[:-1]
+
+
+def test_a_line_is_published_before_the_next_is_typed(tallis):
+    sub, pub = listen(tallis, "c"), tallis.start("pub", "c")
+    pub.write("first\n")
+    assert sub.read_line() == "first"
+    assert pub.finish().stdout == "1\n"
+
+
+def test_json_has_the_channel_and_the_gaps(tallis, server, proxy):
+    sub = listen(tallis, "--json", "--pattern", "n.*", server=proxy)
+    proxy.cut()
+    assert sub.read_json() == {"type": "gap"}
+    server.call("PUBLISH", "n.a", b"\xff")
+    assert sub.read_json() == {"type": "message", "channel": "n.a", "pattern": "n.*",
+                               "payload": "\ufffd", "payload_hex": "ff"}
+    wait_until(lambda: "may have been missed" in sub.stderr)
+
+
+def test_it_ends_quietly_when_its_reader_has_gone(build, server):
+    shell = build.start(shutil.which("bash"), "-o", "pipefail", "-c", "tallis sub c | head -1",
+                        server=server)
+    wait_until(lambda: server.call("PUBLISH", "c", "hello"))
+    assert (shell.wait().stdout, shell.stderr) == ("hello\n", "")
+
+
+def test_a_lost_reply_is_an_unknown_outcome(tallis, server, proxy):
+    sub = listen(tallis, "c", "--count", 2)
+    proxy.inject(Fault.DROP_REPLY, b"PUBLISH")
+    tallis("pub", "c", "once", server=proxy, status=4)
+    tallis("pub", "c", "next")
+    assert sub.wait().stdout == "once\nnext\n"
+
+
+def test_a_channel_that_the_acl_denies_is_named(tallis, fresh):
+    fresh.add_user("app", "secret", "~* +@all &open")
+    url = fresh.url(user="app", password="secret")
+    for words in (["sub", "open", "shut"], ["pub", "shut", "x"]):
+        assert "channel 'shut'" in tallis(*words, server=url, status=3).stderr
+    sub = listen(tallis, "open", server=url)
+    fresh.everywhere("ACL", "SETUSER", "app", "resetchannels")
+    assert "NOPERM" in sub.wait(3).stderr
+
+
+def test_a_subscription_that_is_not_confirmed_fails_by_its_deadline(tallis, proxy):
+    proxy.inject(Fault.SILENCE, b"subscribe", times=100)
+    failed = tallis("sub", "c", server=proxy.url(timeout="2s"), status=3)
+    assert "no server confirmed" in failed.stderr
+
+
+def test_a_full_server_still_passes_messages_on(tallis, start):
+    full = start(Single, config={"maxmemory": 1})
+    sub = listen(tallis, "c", "--count", 3, server=full)
+    tallis("pub", "c", input="a\nb\nc\n", server=full)
+    assert sub.wait().stdout == "a\nb\nc\n"
+
+
+def test_an_idle_subscriber_wakes_only_to_ping(tallis, fresh):
+    def wakings():
+        return sum(int(line.split()[1]) for status in Path(f"/proc/{sub.pid}/task").glob("*/status")
+                   for line in status.read_text().splitlines() if line.startswith("voluntary"))
+
+    def pings():
+        return fresh.primary().redis.info("commandstats").get("cmdstat_ping", {}).get("calls", 0)
+
+    sub = listen(tallis, "c", server=fresh.url(timeout="2s"))
+    pinged, woken = pings(), wakings()
+    wait_until(lambda: pings() >= pinged + 2)
+    assert wakings() - woken <= 10 * (pings() - pinged)
+
+
+def test_patterns_are_not_sharded(tallis):
+    tallis("sub", "c", "--pattern", "--sharded", status=2)

@@ -1,0 +1,116 @@
+"""Under faults a message comes at most once and in order, and a missed one is announced."""
+
+import pytest
+
+from support import Cluster, Fault, Proxy, Single
+
+CHANNELS, PATTERNS, SHARDED = range(3)
+KINDS = [pytest.param(CHANNELS, id="channel"),
+         pytest.param(SHARDED, id="sharded", marks=pytest.mark.server_version(7, 0))]
+
+
+class Load:
+    """A subscriber and a publisher, each of which reaches the servers by its own route."""
+
+    def __init__(self, build, subscriber, publisher, kind=CHANNELS, timeout="30s", padding=0):
+        self.process = build.driver(
+            "pubsub_load", subscriber.url(timeout=timeout), kind=kind, padding=padding,
+            env={"PUBLISHER_URL": publisher.url(timeout=timeout)})
+        self.hear_more()
+
+    def hear_more(self):
+        """Gives the number of gap notices so far."""
+        return self.process.ask("more")["gaps"]
+
+    def finish(self):
+        self.hear_more()
+        report = self.process.finish().json
+        for fault in ("repeated", "reordered", "unannounced", "phantom"):
+            assert report[fault] == 0, repr(self.process)
+        return report
+
+
+@pytest.mark.topologies
+@pytest.mark.builds("asan", "tsan")
+def test_a_subscription_comes_back_after_a_cut(build, server, proxy):
+    load = Load(build, proxy, server)
+    proxy.cut()
+    assert load.finish()["gaps"] > 0
+
+
+def test_a_pattern_comes_back_after_a_restart(build, fresh):
+    load = Load(build, fresh, fresh, PATTERNS)
+    fresh.primary().restart()
+    assert load.finish()["gaps"] > 0
+
+
+@pytest.mark.topologies("single", "cluster")
+def test_a_half_open_link_is_noticed(build, server, proxy):
+    load = Load(build, proxy, server, timeout="4s")
+    proxy.half_open()
+    assert load.finish()["gaps"] > 0
+
+
+@pytest.mark.topologies
+def test_a_publish_whose_reply_is_lost_is_not_sent_again(build, server, proxy):
+    load = Load(build, server, proxy)
+    proxy.inject(Fault.DROP_REPLY, b"PUBLISH", times=3)
+    proxy.inject(Fault.CUT, b"PUBLISH", times=2)
+    proxy.wait_for(Fault.CUT, 2)
+    report = load.finish()
+    assert report["unknown"] > 0 and report["gaps"] == 0
+
+
+def test_a_server_that_is_busy_now_and_then_doubles_and_reorders_nothing(build, start):
+    servers = start(Single, config={"lua-time-limit": 1})
+    # A batch of large messages takes the server several reads, between which a script may begin.
+    load = Load(build, servers, servers, padding=1000)
+    for _ in range(150):
+        servers.primary().call("EVAL", "for _ = 1, 1000000 do end", 0)
+    load.finish()
+    assert "errorstat_BUSY" in servers.primary().redis.info("errorstats")
+
+
+@pytest.mark.topologies("sentinel", "cluster")
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_primary_is_killed(build, fresh, kind):
+    load = Load(build, fresh, fresh, kind)
+    old = fresh.primary("load")
+    fresh.wait_healthy()
+    old.kill()
+    fresh.wait_replaced(old, "load")
+    assert load.finish()["gaps"] > 0
+
+
+@pytest.mark.topologies("sentinel")
+def test_a_sentinel_switch_is_followed_while_the_old_primary_lives(build, fresh):
+    load = Load(build, fresh, fresh)
+    # Sentinel would otherwise hang up on the old primary's clients in the end.
+    fresh.primary().call("ACL", "SETUSER", "witness", "-client")
+    fresh.failover()
+    assert load.finish()["gaps"] > 0
+
+
+def test_a_managed_service_swaps_its_primary(build, start):
+    servers = start(Single, replicas=1)
+    endpoint = start(Proxy, servers)
+    load = Load(build, endpoint, endpoint)
+    endpoint.point_at(servers.failover())
+    load.hear_more()
+    endpoint.cut()
+    load.finish()
+
+
+@pytest.mark.server_version(7, 0)
+def test_slots_move_and_a_replica_takes_over(build, start):
+    cluster = start(Cluster, steady=True)
+    plain, sharded = (Load(build, cluster, cluster, kind) for kind in (CHANNELS, SHARDED))
+    for moves in (1, 2):
+        move = cluster.begin_move("load")
+        sharded.hear_more()
+        move.finish()
+        assert sharded.hear_more() >= moves
+    assert plain.hear_more() == 0
+    cluster.failover("load")
+    sharded.finish()
+    plain.finish()
