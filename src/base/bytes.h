@@ -62,20 +62,33 @@ static inline tl_slice tl_slice_cut(tl_slice *rest, char separator)
     return head;
 }
 
-/* A quick hash for tables in memory. It is never stored. */
+static inline uint64_t tl_load_word(const char *at, size_t size)
+{
+    uint64_t word = 0;
+    memcpy(&word, at, size);
+    return word;
+}
+
+/* A quick hash for tables in memory. It is never stored. The tail is read with loads that overlap,
+ * since a loop over its bytes would be mispredicted. */
 static inline uint32_t tl_slice_hash(tl_slice slice)
 {
     const uint64_t odd = 0x9e3779b97f4a7c15U;
-    uint64_t hash = slice.size;
-    uint64_t word = 0;
-    for (; slice.size >= sizeof word; slice.data += sizeof word, slice.size -= sizeof word) {
-        memcpy(&word, slice.data, sizeof word);
-        hash = (hash ^ word) * odd;
-        hash ^= hash >> 32;
+    const char *end = slice.data + slice.size;
+    uint64_t hash = slice.size * odd;
+    if (slice.size >= 8) {
+        for (const char *at = slice.data; end - at > 8; at += 8) {
+            hash = (hash ^ tl_load_word(at, 8)) * odd;
+            hash ^= hash >> 32;
+        }
+        hash ^= tl_load_word(end - 8, 8);
+    } else if (slice.size >= 4) {
+        hash ^= tl_load_word(slice.data, 4) << 32 | tl_load_word(end - 4, 4);
+    } else if (slice.size > 0) {
+        hash ^= tl_load_word(slice.data, 1) << 16 | tl_load_word(end - 1, 1) << 8 |
+                tl_load_word(slice.data + slice.size / 2, 1);
     }
-    for (word = 0; slice.size > 0; slice.size--)
-        word = word << 8 | (unsigned char)slice.data[slice.size - 1];
-    hash = (hash ^ word) * odd;
+    hash *= odd;
     return (uint32_t)(((hash ^ hash >> 32) * odd) >> 32);
 }
 

@@ -24,7 +24,7 @@ typedef struct buffer {
     tallis_client *client;
     tl_timer timer;
 
-    pthread_mutex_t mutex; /* taken before any of the sums' own */
+    pthread_mutex_t mutex;
     pthread_cond_t progress;
     size_t memory;
     size_t writing;       /* ops of the current pass */
@@ -202,7 +202,6 @@ static tallis_status close_buffer(tl_part *part, tallis_error *error)
     pthread_mutex_unlock(&state->mutex);
 
     tl_timer_cancel(state->client, &state->timer);
-    tl_sums_destroy(&state->sums);
     pthread_cond_destroy(&state->progress);
     pthread_mutex_destroy(&state->mutex);
     free(state);
@@ -220,7 +219,6 @@ static tallis_status create(tallis_client *client, tl_part **part, tallis_error 
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .progress = PTHREAD_COND_INITIALIZER,
     };
-    tl_sums_init(&state->sums);
     *part = &state->part;
     return TALLIS_OK;
 }

@@ -2,17 +2,12 @@
 
 #include <sched.h>
 
-void tl_sums_init(tl_sums *sums)
-{
-    for (size_t i = 0; i < TL_COUNT(sums->shards); i++)
-        sums->shards[i] = (struct tl_sums_shard){.mutex = PTHREAD_MUTEX_INITIALIZER};
-}
+/* uthash lets chains reach 10 before it adds buckets, and walking them doubles the cost of an add.
+ */
+#undef HASH_BKT_CAPACITY_THRESH
+#define HASH_BKT_CAPACITY_THRESH 4U
 
-void tl_sums_destroy(tl_sums *sums)
-{
-    for (size_t i = 0; i < TL_COUNT(sums->shards); i++)
-        pthread_mutex_destroy(&sums->shards[i].mutex);
-}
+#define TAKE_PAUSE (20 * TL_US)
 
 tl_sum *tl_sum_new(tl_slice name, int64_t amount)
 {
@@ -25,11 +20,27 @@ tl_sum *tl_sum_new(tl_slice name, int64_t amount)
     return sum;
 }
 
-static struct tl_sums_shard *lock_shard(tl_sums *sums)
+static bool try_lock(struct tl_sums_shard *shard)
 {
-    struct tl_sums_shard *shard = &sums->shards[(size_t)sched_getcpu() % TL_COUNT(sums->shards)];
-    pthread_mutex_lock(&shard->mutex);
-    return shard;
+    return !atomic_exchange_explicit(&shard->locked, true, memory_order_acquire);
+}
+
+static void unlock(struct tl_sums_shard *shard)
+{
+    atomic_store_explicit(&shard->locked, false, memory_order_release);
+}
+
+/* Any table will do, so an adder never waits for one, and a flag can stand in for a mutex. */
+static inline struct tl_sums_shard *lock_shard(tl_sums *sums)
+{
+    size_t first = (size_t)sched_getcpu();
+    for (size_t tried = 0;; tried++) {
+        struct tl_sums_shard *shard = &sums->shards[(first + tried) % TL_COUNT(sums->shards)];
+        if (try_lock(shard))
+            return shard;
+        if (tried >= TL_COUNT(sums->shards))
+            sched_yield();
+    }
 }
 
 bool tl_sums_add(tl_sums *sums, tl_slice name, int64_t amount)
@@ -42,7 +53,7 @@ bool tl_sums_add(tl_sums *sums, tl_slice name, int64_t amount)
     bool added = sum && !__builtin_add_overflow(sum->amount, amount, &total);
     if (added)
         sum->amount = total;
-    pthread_mutex_unlock(&shard->mutex);
+    unlock(shard);
     return added;
 }
 
@@ -53,7 +64,7 @@ bool tl_sums_insert(tl_sums *sums, tl_sum *sum)
     struct tl_sums_shard *shard = lock_shard(sums);
     HASH_ADD_KEYPTR_BYHASHVALUE(hh, shard->table, sum->name, (unsigned)sum->size, hash, sum);
     bool inserted = sum->hh.tbl != NULL;
-    pthread_mutex_unlock(&shard->mutex);
+    unlock(shard);
     return inserted;
 }
 
@@ -62,10 +73,11 @@ tl_sum *tl_sums_take(tl_sums *sums)
     tl_sum *first = NULL;
     tl_sum **end = &first;
     for (size_t i = 0; i < TL_COUNT(sums->shards); i++) {
-        pthread_mutex_lock(&sums->shards[i].mutex);
+        while (!try_lock(&sums->shards[i]))
+            tl_bell_wait(-1, tl_now() + TAKE_PAUSE);
         tl_sum *table = sums->shards[i].table;
         sums->shards[i].table = NULL;
-        pthread_mutex_unlock(&sums->shards[i].mutex);
+        unlock(&sums->shards[i]);
         for (tl_sum *sum = table; sum; sum = sum->hh.next) {
             *end = sum;
             end = &sum->next;

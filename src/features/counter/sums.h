@@ -17,15 +17,13 @@ struct tl_sum {
     char name[];
 };
 
+/* A zeroed one is empty. */
 typedef struct tl_sums {
     struct tl_sums_shard {
-        alignas(TL_CACHE_LINE) pthread_mutex_t mutex;
+        alignas(TL_CACHE_LINE) atomic_bool locked;
         tl_sum *table;
     } shards[16];
 } tl_sums;
-
-void tl_sums_init(tl_sums *sums);
-void tl_sums_destroy(tl_sums *sums); /* which must be empty */
 
 tl_sum *tl_sum_new(tl_slice name, int64_t amount); /* free() it */
 
