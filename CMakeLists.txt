@@ -23,7 +23,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes
-                    -Wvla -Wno-error=missing-field-initializers $<$<BOOL:${TALLIS_WERROR}>:-Werror>)
+                    -Wvla $<$<BOOL:${TALLIS_WERROR}>:-Werror>)
 if(TALLIS_SANITIZE)
     add_compile_options(-fsanitize=${TALLIS_SANITIZE} -fno-sanitize-recover=all
                         -fno-omit-frame-pointer)

@@ -10,6 +10,8 @@
 #include <tallis/limit.h>
 #include <tallis/lock.h>
 #include <tallis/seq.h>
+#include <tallis/sweep.h>
+#include <tallis/ttl.h>
 #include <tallis/uv.h>
 #include <tallis/visits.h>
 

@@ -48,7 +48,8 @@ struct tl_batch {
     unsigned lane;
     unsigned failures;
     tl_time retry_at;
-    bool in_doubt; /* a copy may have run, or may yet run */
+    bool in_doubt;          /* a copy may have run, or may yet run */
+    int64_t last_chance_ms; /* by the server's clock */
     bool with_source;
     tl_node *asked; /* where an ASK sent it */
     tl_node *sent_to;

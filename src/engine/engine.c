@@ -31,7 +31,11 @@ tallis_status tl_engine_init(tl_engine *engine, tallis_client *client, tallis_er
     if (!engine->polled || !engine->grouping)
         return tl_fail_memory(error);
     tallis_status status = tl_bell_open(&engine->bell, error);
-    return status == TALLIS_OK ? tl_bell_open(&engine->cancel, error) : status;
+    if (status != TALLIS_OK)
+        return status;
+    engine->listener.bell = engine->bell;
+    tl_router_listen(engine->router, &engine->listener);
+    return tl_bell_open(&engine->cancel, error);
 }
 
 void tl_engine_destroy(tl_engine *engine)
@@ -40,6 +44,8 @@ void tl_engine_destroy(tl_engine *engine)
         return;
     if (engine->cancel >= 0)
         tl_bell_ring(engine->cancel);
+    if (engine->bell >= 0)
+        tl_router_unlisten(engine->router, &engine->listener);
     tl_errand_abandon(&engine->survey);
     while (engine->nodes)
         tl_node_free(engine, engine->nodes);
@@ -137,8 +143,8 @@ void tl_engine_send(tl_engine *engine, tl_op *arrivals)
     engine->now = tl_now();
     engine->wakes_at = TL_NEVER;
     tl_routing_update(engine);
-    if (engine->now - engine->polled_at > UNWATCHED_TIME)
-        poll_nodes(engine, 0);
+    if (engine->now - engine->polled_at > UNWATCHED_TIME && poll_nodes(engine, 0))
+        tl_routing_update(engine);
     take_in(engine, arrivals);
     if (engine->giving_up && atomic_exchange(&engine->giving_up, false))
         tl_deadline_sweep(engine, TL_NEVER);

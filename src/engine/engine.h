@@ -26,6 +26,7 @@ struct tl_engine {
     tl_router *router;
     int bell;   /* wakes the driver */
     int cancel; /* ends the errands */
+    tl_listener listener;
     atomic_bool cluster;
     atomic_bool giving_up;
 
@@ -53,7 +54,8 @@ struct tl_engine {
     struct tl_grouping *grouping;
     tl_buffer scratch;
     uint64_t last_number;
-    tl_time horizon; /* the latest deadline of any batch with a receipt */
+    bool has_seen_eviction; /* on any server, since a new primary counts from 0 */
+    tl_time horizon;        /* the latest deadline of any batch with a receipt */
 
     tl_time expires_at; /* no op's deadline is earlier */
     tl_time wakes_at;   /* when something else is due */

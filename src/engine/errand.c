@@ -13,8 +13,10 @@
 static bool refresh_for_node(tl_errand *errand, const tl_wait *wait)
 {
     tl_router *router = errand->engine->router;
+    const tl_address *suspect =
+        errand->was_absent || errand->engine->cluster ? errand->address : NULL;
     tallis_status status =
-        tl_router_refresh(router, errand->address, wait, &errand->link, &errand->failure);
+        tl_router_refresh(router, suspect, wait, &errand->link, &errand->failure);
     if (!tl_address_equal(&errand->link.address, errand->address))
         tl_link_close(&errand->link);
 
@@ -66,6 +68,7 @@ void tl_errand_start(tl_engine *engine, tl_errand *errand, tl_purpose purpose,
     errand->purpose = purpose;
     errand->address = address;
     errand->link = (tl_link){0};
+    errand->was_absent = errand->failure.status == TALLIS_NOT_FOUND;
     errand->failure.status = TALLIS_OK;
     errand->running =
         tl_thread_start(&errand->thread, "tallis-dial", run, errand, NULL) == TALLIS_OK;

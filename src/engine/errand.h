@@ -26,6 +26,7 @@ typedef struct tl_errand {
     const tl_engine *engine;
     tl_purpose purpose;
     const tl_address *address;
+    bool was_absent; /* the attempt before found no primary there */
     tl_link link;
     bool confirmed;
     tallis_error failure; /* whose status is TALLIS_OK if there was none */

@@ -130,6 +130,7 @@ void tl_node_connect(tl_engine *engine, tl_node *node, tl_link *link)
     link->connection = NULL;
     node->dialled = true;
     node->moved = 0;
+    memset((void *)node->loaded, 0, sizeof node->loaded);
     engine->round_trip = TL_MIN(engine->round_trip, node->link.facts.round_trip);
     if (node->lost) {
         tl_total_add(&engine->totals.reconnects, 1);

@@ -5,6 +5,10 @@
 #include "engine/errand.h"
 #include "engine/queue.h"
 
+enum {
+    TL_SCRIPTS_MAX = 32 /* more than the library has */
+};
+
 typedef enum tl_expected {
     TL_EXPECT_BATCH,
     TL_EXPECT_ASKING,
@@ -45,10 +49,14 @@ struct tl_node {
     uint64_t moved;   /* the connection's count, when it was last seen to change */
     tl_time moved_at; /* or when a reply became due, if that is later */
 
+    const tl_script *loaded[TL_SCRIPTS_MAX]; /* those that this connection has sent */
+
     tl_time inspect_at;
-    bool replicated;   /* writes wait for a replica */
-    bool unreplicated; /* they did, or should, but it is gone */
-    bool needs_wait;   /* the open round has such a write */
+    unsigned required;     /* replicas that a write waits for */
+    unsigned acknowledged; /* as many as the last WAIT found */
+    bool lowered;          /* writes have gone on without some */
+    tl_time raises_at;     /* when they may wait for those again */
+    bool needs_wait;       /* the open round has a write that waits */
     tl_time unconfirmed_since;
     tl_buffer confirming; /* the batches that the next WAIT's reply settles */
 };

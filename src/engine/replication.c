@@ -9,61 +9,74 @@
 #define VERIFY_INTERVAL (200 * TL_MS)
 #define INSPECT_INTERVAL TL_SECOND
 
-/* Without INFO only a new connection can count replicas, and it counts a frozen one too. */
+/* Without INFO only a new connection can count replicas. */
 #define PROBE_INTERVAL (5 * TL_SECOND)
-#define PROBE_PAUSE (30 * TL_SECOND)
+
+/* A replica that was given up on may look alive and still not keep up. */
+#define RAISE_PAUSE (30 * TL_SECOND)
+
+static unsigned to_require(const tl_engine *engine, unsigned replicas)
+{
+    if (!engine->settings->waits_for_replica)
+        return 0;
+    return engine->settings->sentinel_name ? replicas : TL_MIN(replicas, 1U);
+}
 
 static void judge_facts(tl_engine *engine, tl_node *node)
 {
     const tl_facts *facts = &node->link.facts;
+    engine->has_seen_eviction |= facts->has_evicted;
     node->inspect_at = facts->asked_at + (facts->allows_info ? INSPECT_INTERVAL : PROBE_INTERVAL);
-    if (facts->replicas == 0 || !engine->settings->waits_for_replica)
+    unsigned required = to_require(engine, facts->replicas);
+    if (required <= node->required || engine->now < node->raises_at)
         return;
-    if (node->unreplicated)
+    if (node->lowered)
         tl_log(engine->client, TALLIS_LOG_INFO, "%s has a replica again, and writes wait for it",
                tl_address_show(&node->address).text);
-    node->replicated = true;
-    node->unreplicated = false;
+    node->required = required;
 }
 
 void tl_replication_connected(tl_engine *engine, tl_node *node)
 {
-    /* An old primary has no replicas, but those who watch it know that it should. */
-    if (node->mapped_replicas > 0 && !node->unreplicated)
-        node->replicated = engine->settings->waits_for_replica;
+    /* An old primary has lost a replica, but those who watch it know that it should have it. */
+    unsigned expected = node->lowered ? 0 : to_require(engine, node->mapped_replicas);
+    node->required = TL_MAX(node->required, expected);
     judge_facts(engine, node);
 }
 
-static void go_on_alone(tl_engine *engine, tl_node *node)
+static void lower(tl_engine *engine, tl_node *node, const tl_facts *facts)
 {
-    tl_log(engine->client, TALLIS_LOG_WARNING,
-           "%s has lost its replica but is still the primary: writes are unreplicated",
-           tl_address_show(&node->address).text);
-    node->replicated = false;
-    node->unreplicated = true;
+    tl_log(engine->client, TALLIS_LOG_WARNING, "%s has lost a replica but is still the primary: %s",
+           tl_address_show(&node->address).text,
+           node->acknowledged > 0 ? "writes wait for the rest" : "writes are unreplicated");
+    node->required = node->acknowledged;
+    node->lowered = true;
     node->unconfirmed_since = 0;
-    if (!node->link.facts.allows_info)
-        node->inspect_at = engine->now + PROBE_PAUSE;
+    if (facts->replicas > node->required)
+        node->raises_at = engine->now + RAISE_PAUSE;
 }
 
 void tl_replication_revisited(tl_engine *engine, tl_node *node)
 {
     tl_errand *errand = &node->errand;
-    tl_facts facts = errand->link.facts;
+    const tl_facts *facts = &errand->link.facts;
     bool verifying = errand->purpose == TL_ERRAND_VERIFY && node->unconfirmed_since != 0;
-    bool may_have_moved =
-        !facts.allows_info || strcmp(facts.history, node->link.facts.history) != 0;
-    if (verifying && may_have_moved) {
+    bool same = facts->allows_info && strcmp(facts->history, node->link.facts.history) == 0;
+    bool lowers = verifying && errand->confirmed &&
+                  (node->acknowledged > 0 || facts->replicas == 0 || !facts->allows_info);
+    if (lowers)
+        lower(engine, node, facts);
+    if (verifying)
+        errand->not_before = engine->now + VERIFY_INTERVAL;
+
+    /* The old connection may lead to an old primary, or be choked with WAITs that cannot succeed.
+     */
+    if (lowers || (verifying && !same)) {
         tl_node_connect(engine, node, &errand->link);
     } else {
-        node->link.facts = facts;
+        node->link.facts = *facts;
         judge_facts(engine, node);
     }
-    if (!verifying)
-        return;
-    errand->not_before = engine->now + VERIFY_INTERVAL;
-    if (errand->confirmed && (facts.replicas == 0 || !facts.allows_info))
-        go_on_alone(engine, node);
 }
 
 void tl_replication_inspect(tl_engine *engine, tl_node *node)
@@ -74,7 +87,7 @@ void tl_replication_inspect(tl_engine *engine, tl_node *node)
     if (node->link.facts.allows_info) {
         if (tl_node_expect(engine, node, TL_EXPECT_FACTS, TL_INSPECTION_REPLIES, NULL))
             tl_facts_ask(&node->link.connection->out);
-    } else if (!node->replicated && engine->settings->waits_for_replica) {
+    } else if (node->required < to_require(engine, node->mapped_replicas + (node->required == 0))) {
         tl_errand_start(engine, &node->errand, TL_ERRAND_PROBE, &node->address);
     }
 }
@@ -94,7 +107,7 @@ static tl_time wait_timeout(const tl_engine *engine)
 
 tl_time tl_replication_delay(const tl_engine *engine, const tl_node *node)
 {
-    return node->replicated ? wait_timeout(engine) + SERVER_TICK : 0;
+    return node->required > 0 ? wait_timeout(engine) + SERVER_TICK : 0;
 }
 
 void tl_replication_ask(tl_engine *engine, tl_node *node)
@@ -105,7 +118,7 @@ void tl_replication_ask(tl_engine *engine, tl_node *node)
     tl_buffer *out = &node->link.connection->out;
     tl_resp_array(out, 3);
     tl_resp_bulk(out, tl_text("WAIT"));
-    tl_resp_int(out, 1);
+    tl_resp_int(out, node->required);
     tl_resp_int(out, wait_timeout(engine) / TL_MS);
 }
 
@@ -148,11 +161,12 @@ void tl_replication_note_trouble(tl_node *node)
 
 bool tl_replication_answered(tl_engine *engine, tl_node *node, const tl_reply *reply)
 {
-    bool confirmed = tl_reply_int(reply) > 0;
-    tl_replication_settle(engine, node, confirmed || !node->replicated);
+    node->acknowledged = (unsigned)tl_reply_int(reply);
+    bool confirmed = node->acknowledged >= node->required;
+    tl_replication_settle(engine, node, confirmed);
     if (tl_reply_is_error(reply))
         return false;
-    if (confirmed || !node->replicated) {
+    if (confirmed) {
         node->unconfirmed_since = 0;
         return true;
     }

@@ -3,6 +3,9 @@
  * One WAIT ends each round that has such writes. If it times out they are sent again, which finds
  * their receipts. A replica that has gone may have been promoted, so writes go on without one only
  * after a grace period, and after a fresh look has shown that the node is still the primary.
+ *
+ * Under Sentinel writes wait for every live replica. Sentinel promotes one while the others still
+ * follow the old primary, so the word of those others proves nothing.
  */
 #ifndef TL_ENGINE_REPLICATION_H
 #define TL_ENGINE_REPLICATION_H
@@ -11,7 +14,7 @@
 
 static inline bool tl_replication_applies(const tl_node *node, const tl_batch *batch)
 {
-    return node->replicated && batch->kind->flags & TL_REPLICATED;
+    return node->required > 0 && batch->kind->flags & TL_REPLICATED;
 }
 
 /* Judges the facts of a new connection. */

@@ -35,24 +35,43 @@ static int64_t server_ms(const tl_facts *facts, tl_time time)
     return facts->clock_ms + (time - facts->asked_at) / TL_MS;
 }
 
-static void pack_terms(tl_engine *engine, const tl_facts *facts, const tl_batch *batch,
+static void pack_terms(tl_engine *engine, const tl_facts *facts, tl_batch *batch,
                        const tl_batch *predecessor)
 {
     /* Where receipts can be evicted, a missing one does not show that the batch has not run. */
-    bool unprovable = batch->in_doubt && facts->has_evicted && facts->eviction != TL_EVICTS_NOTHING;
+    bool unprovable =
+        batch->in_doubt && engine->has_seen_eviction && facts->eviction != TL_EVICTS_NOTHING;
 
     /* A receipt also fends off copies of the earlier batches on its lane, so it outlasts them all.
      */
     engine->horizon = TL_MAX(engine->horizon, batch->deadline);
 
+    /* If the clock has jumped ahead since a copy left, that copy's receipt may have expired. */
+    int64_t last_chance = server_ms(facts, batch->deadline) + LAST_CHANCE_MS;
+    batch->last_chance_ms =
+        batch->in_doubt ? TL_MIN(batch->last_chance_ms, last_chance) : last_chance;
+
     tl_buffer *out = &engine->scratch;
     tl_pack_int(out, predecessor ? (int64_t)predecessor->number : 0);
-    tl_pack_int(out, unprovable ? 0 : server_ms(facts, batch->deadline) + LAST_CHANCE_MS);
+    tl_pack_int(out, unprovable ? 0 : batch->last_chance_ms);
     tl_pack_decimal(out, server_ms(facts, engine->horizon) + RECEIPT_LIFE_MS);
     tl_pack_bool(out, facts->eviction != TL_EVICTS_NOTHING && !engine->settings->allows_eviction);
 }
 
-static void write_script(tl_engine *engine, const tl_node *node, const tl_batch *batch)
+/* A connection's first use of a script carries its source, so that a server which lacks it neither
+ * costs a round trip nor lets a later batch run first. */
+static bool is_first_use(tl_node *node, const tl_script *script)
+{
+    for (size_t i = 0; i < TL_SCRIPTS_MAX && node->loaded[i] != script; i++) {
+        if (!node->loaded[i]) {
+            node->loaded[i] = script;
+            return true;
+        }
+    }
+    return false;
+}
+
+static void write_script(tl_engine *engine, tl_node *node, tl_batch *batch)
 {
     bool once = batch->kind->flags & TL_ONCE;
     const tl_batch *predecessor = once ? batch->before : NULL;
@@ -62,9 +81,10 @@ static void write_script(tl_engine *engine, const tl_node *node, const tl_batch 
     tl_buffer *out = &node->link.connection->out;
     const tl_script *script = batch->kind->script;
     size_t keys = batch->request.keys + once + (predecessor != NULL);
+    bool with_source = is_first_use(node, script) || batch->with_source;
     tl_resp_array(out, keys + 5);
-    tl_resp_bulk(out, tl_text(batch->with_source ? "EVAL" : "EVALSHA"));
-    tl_resp_bulk(out, batch->with_source ? script->source : tl_text(script->sha1));
+    tl_resp_bulk(out, tl_text(with_source ? "EVAL" : "EVALSHA"));
+    tl_resp_bulk(out, with_source ? script->source : tl_text(script->sha1));
     tl_resp_int(out, (int64_t)keys);
     tl_buffer_put(out, tl_buffer_slice(&batch->request.resp));
     if (predecessor)
@@ -79,7 +99,7 @@ static void write_script(tl_engine *engine, const tl_node *node, const tl_batch 
     tl_resp_bulk(out, tl_buffer_slice(&batch->request.args));
 }
 
-void tl_wire_write(tl_engine *engine, const tl_node *node, const tl_batch *batch)
+void tl_wire_write(tl_engine *engine, tl_node *node, tl_batch *batch)
 {
     tl_buffer *out = &node->link.connection->out;
     if (batch->asked)

@@ -5,7 +5,7 @@
 #include "engine/engine.h"
 
 /* Appends the batch's request to the node's connection. */
-void tl_wire_write(tl_engine *engine, const tl_node *node, const tl_batch *batch);
+void tl_wire_write(tl_engine *engine, tl_node *node, tl_batch *batch);
 
 /* Whether a script's reply is the one to this batch. */
 bool tl_wire_matches(const tl_batch *batch, const tl_reply *reply);

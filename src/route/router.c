@@ -63,10 +63,16 @@ tl_wait tl_router_wait(const tl_router *router, int cancel)
     return (tl_wait){tl_now() + settings->timeout, settings->patience, cancel};
 }
 
-static void publish(tl_router *router, tl_map *map)
+/* `basis` is the map that the search started from. Another may have found a newer one meanwhile. */
+static void publish(tl_router *router, tl_map *map, const tl_map *basis)
 {
     pthread_mutex_lock(&router->mutex);
     tl_map *old = router->map;
+    if (old && old != basis && map->epoch < old->epoch) {
+        pthread_mutex_unlock(&router->mutex);
+        tl_map_release(map);
+        return;
+    }
     router->map = map;
     router->version++;
     if (!old || !tl_map_routes_alike(old, map)) {
@@ -173,17 +179,16 @@ tallis_status tl_router_refresh(tl_router *router, const tl_address *suspect, co
     tl_map *old = tl_router_map(router);
     search state = {.router = router, .wait = wait, .old = old, .suspect = suspect};
     ask_all(&state);
-    tl_map_release(old);
 
     if (!spare || !state.found || !tl_map_find(state.found, &state.link.address) ||
         !state.link.facts.primary)
         tl_link_close(&state.link);
     if (spare)
         *spare = state.link;
-    if (!state.found)
-        return tl_fail_as(error, &state.failure);
-    publish(router, state.found);
-    return TALLIS_OK;
+    if (state.found)
+        publish(router, state.found, old);
+    tl_map_release(old);
+    return state.found ? TALLIS_OK : tl_fail_as(error, &state.failure);
 }
 
 tallis_status tl_router_dial(tl_router *router, const tl_address *address, const tl_wait *wait,

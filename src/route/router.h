@@ -38,8 +38,9 @@ tl_wait tl_router_wait(const tl_router *router, int cancel);
 
 /* The rest block, and fail as tl_link_open() does. */
 
-/* Asks the servers for a new map, and `suspect`, which may be NULL, last of all. If that took a
- * connection to a primary, it is left in *spare, which may be NULL too. */
+/* Asks the servers for a new map. `suspect`, which may be NULL, is a server that has just failed:
+ * it is asked last, and a Sentinel that names it is doubted. If the search took a connection to a
+ * primary, it is left in *spare, which may be NULL too. */
 tallis_status tl_router_refresh(tl_router *router, const tl_address *suspect, const tl_wait *wait,
                                 tl_link *spare, tallis_error *error);
 

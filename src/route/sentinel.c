@@ -106,9 +106,14 @@ bool tl_sentinel_confirm(const tl_dialer *dialer, const tl_map *map, const tl_ad
         tl_address primary;
         if (question(dialer, &map->peers[i], wait, answers, &primary, NULL) == TALLIS_OK) {
             const tl_reply *state = answers[STATE];
-            dissent = !tl_address_equal(&primary, address) || is_flagged(state, "o_down") ||
+            /* An epoch names a primary, which Sentinels may know by different addresses. */
+            int64_t epoch = tl_reply_int(tl_reply_field(state, "config-epoch"));
+            bool same = tl_reply_is_error(state) ? tl_address_equal(&primary, address)
+                                                 : epoch == map->epoch;
+            dissent = (!same && epoch >= map->epoch) || is_flagged(state, "o_down") ||
                       is_flagged(state, "failover_in_progress");
-            agreeing += tl_reply_int(tl_reply_field(state, "last-ok-ping-reply")) < RECENT_PING_MS;
+            agreeing +=
+                same && tl_reply_int(tl_reply_field(state, "last-ok-ping-reply")) < RECENT_PING_MS;
         }
         tl_replies_free(answers, ANSWERS);
     }

@@ -58,6 +58,15 @@ def test_a_manual_failover(build, start, topology):
     load.assert_exact()
 
 
+def test_a_replica_that_still_follows_the_old_primary_confirms_nothing(build, start):
+    servers = start(Sentinel, steady=True, replicas=2)
+    load = Load(build, servers)
+    load.wait_for_progress()
+    servers.failover()
+    load.wait_for_progress()
+    load.assert_exact()
+
+
 def test_a_switch_is_followed_before_the_old_primary_gives_way(build, start):
     servers = start(Sentinel, steady=True)
     client = connect(build, servers.url(durability="primary", timeout="30s"))

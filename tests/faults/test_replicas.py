@@ -63,6 +63,17 @@ def test_writes_go_on_without_the_replica_and_wait_for_it_again(build, start, to
     load.assert_exact()
 
 
+def test_writes_do_not_queue_behind_the_waits_for_a_lost_replica(build, start):
+    servers = start(Single, replicas=1)
+    proxy = start(Proxy, servers, latency=0.004)
+    load = Load(build, servers, proxy.url(timeout="10s"), pause_ms=1)
+    load.wait_for_progress(1000)
+    servers.replica().kill()
+    wait_until(lambda: "unreplicated" in load.process.stderr, "a warning")
+    load.wait_for_progress()
+    load.assert_exact()
+
+
 def test_a_replica_that_joins_later_is_waited_for(build, start):
     servers, other = start(Single), start(Single)
     load = Load(build, servers, threads=2, pause_ms=5)

@@ -1,8 +1,8 @@
-/* Buffered adds. The sums leave in passes, one at a time, and those that were not applied go back.
- */
+/* Buffered adds. The sums leave in passes, and those that were not applied go back. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <tallis/counter.h>
+#include <utlist.h>
 
 #include "base/arguments.h"
 #include "engine/client.h"
@@ -17,6 +17,9 @@
 /* No caller is waiting, so a sum that is in doubt keeps trying for its receipt this long. */
 #define WRITE_TIME (120 * TL_SECOND)
 
+/* A few stuck writes hold up no others. With more, the server is away and sums are best kept. */
+#define STRAGGLERS_MAX 4096
+
 #define GIVE_UP_INTERVAL (10 * TL_MS)
 
 typedef struct buffer {
@@ -27,12 +30,14 @@ typedef struct buffer {
     pthread_mutex_t mutex;
     pthread_cond_t progress;
     size_t memory;
-    size_t writing;       /* ops of the current pass */
-    uint64_t passes;      /* that have ended */
-    bool scheduled;       /* the timer is set */
-    bool hurried;         /* the next pass is wanted as soon as this one ends */
-    bool closed;          /* nothing goes back, and no pass starts */
-    tallis_error setback; /* why the latest pass put sums back */
+    tl_sum *written;       /* the sums that are being written, oldest first */
+    size_t writing;        /* how many those are */
+    uint64_t passes;       /* that have started */
+    bool scheduled;        /* the timer is set */
+    bool hurried;          /* the next pass is wanted at once */
+    bool closed;           /* nothing goes back, and no pass starts */
+    tallis_error setback;  /* why a sum last went back */
+    uint64_t setback_pass; /* the latest pass at that time */
 
     tl_sums sums;
 } buffer;
@@ -46,7 +51,7 @@ static size_t cost(size_t name_size)
 
 static void schedule(buffer *state)
 {
-    if (state->closed || state->writing > 0 || (state->scheduled && !state->hurried))
+    if (state->closed || state->scheduled || state->writing > STRAGGLERS_MAX)
         return;
     tl_time interval = state->hurried ? 0 : tl_client_settings(state->client)->flush_interval;
     state->scheduled = true;
@@ -55,10 +60,14 @@ static void schedule(buffer *state)
 
 static void hurry(buffer *state)
 {
-    if (!state->hurried) {
-        state->hurried = true;
-        schedule(state);
-    }
+    state->scheduled &= state->hurried;
+    state->hurried = true;
+    schedule(state);
+}
+
+static bool is_set_back(const buffer *state)
+{
+    return state->passes > 0 && state->setback_pass == state->passes;
 }
 
 static void discard(buffer *state, tl_sum *sum)
@@ -80,20 +89,15 @@ static void put_back(buffer *state, tl_sum *sum, const tallis_error *cause)
 {
     bool hopeless = cause->status == TALLIS_OUTCOME_UNKNOWN || cause->status == TALLIS_WRONG_TYPE ||
                     cause->status == TALLIS_OVERFLOW || state->closed;
-    if (!hopeless)
+    if (!hopeless) {
         state->setback = *cause;
+        state->setback_pass = state->passes;
+        schedule(state);
+    }
     if (!hopeless && tl_sums_add(&state->sums, (tl_slice){sum->name, sum->size}, sum->amount))
         discard(state, sum);
     else if (hopeless || !tl_sums_insert(&state->sums, sum))
         lose(state, sum, cause);
-}
-
-static void end_pass(buffer *state)
-{
-    state->passes++;
-    if (state->memory > 0 || state->hurried)
-        schedule(state);
-    pthread_cond_broadcast(&state->progress);
 }
 
 static void finish_write(tl_op *op)
@@ -102,12 +106,15 @@ static void finish_write(tl_op *op)
     buffer *state = sum->owner;
     tallis_error failure;
     pthread_mutex_lock(&state->mutex);
+    DL_DELETE(state->written, sum);
+    if (state->writing-- == STRAGGLERS_MAX + 1)
+        schedule(state);
+    if (!state->written || state->written->pass > sum->pass)
+        pthread_cond_broadcast(&state->progress);
     if (tl_op_result(op, &failure) == TALLIS_OK)
         discard(state, sum);
     else
         put_back(state, sum, &failure);
-    if (--state->writing == 0)
-        end_pass(state);
     pthread_mutex_unlock(&state->mutex);
     tl_op_free(op);
 }
@@ -128,6 +135,8 @@ static void start_write(buffer *state, tl_sum *sum)
     write->op.deadline += WRITE_TIME;
     write->op.context = sum;
     sum->owner = state;
+    sum->pass = state->passes;
+    DL_APPEND(state->written, sum);
     state->writing++;
     tl_launch(&write->op, finish_write);
 }
@@ -137,27 +146,26 @@ static void start_pass(void *context)
     buffer *state = context;
     pthread_mutex_lock(&state->mutex);
     state->scheduled = false;
-    if (state->writing == 0 && !state->closed) {
+    if (state->writing <= STRAGGLERS_MAX && !state->closed) {
         state->hurried = false;
-        state->setback.status = TALLIS_OK;
+        state->passes++;
         for (tl_sum *sum = tl_sums_take(&state->sums); sum;) {
             tl_sum *next = sum->next;
             start_write(state, sum);
             sum = next;
         }
-        if (state->writing == 0)
-            end_pass(state);
+        pthread_cond_broadcast(&state->progress);
     }
     pthread_mutex_unlock(&state->mutex);
 }
 
-/* Waits for a pass that starts after now. Needs the mutex. */
+/* Waits for every pass up to the next. Needs the mutex. */
 static bool await_pass(buffer *state)
 {
     tl_time deadline = tl_now() + tl_client_settings(state->client)->timeout;
-    uint64_t wanted = state->passes + (state->writing > 0 ? 2 : 1);
+    uint64_t wanted = state->passes + 1;
     hurry(state);
-    while (state->passes < wanted && state->memory > 0) {
+    while (state->passes < wanted || (state->written && state->written->pass <= wanted)) {
         if (!tl_cond_wait(&state->progress, &state->mutex, deadline))
             return false;
     }
@@ -169,11 +177,12 @@ static tallis_status flush(tl_part *part, tallis_error *error)
     buffer *state = (buffer *)part;
     tallis_status status = TALLIS_OK;
     pthread_mutex_lock(&state->mutex);
-    if (!await_pass(state))
+    uint64_t passes = state->passes;
+    if (state->memory > 0 && !await_pass(state))
         status =
             tl_fail(error, TALLIS_OUTCOME_UNKNOWN,
                     "timed out before the buffered adds were written; the client keeps trying");
-    else if (state->memory > 0 && state->setback.status != TALLIS_OK)
+    else if (state->memory > 0 && state->setback_pass > passes)
         status = tl_fail(error, state->setback.status, "buffered adds are kept for later: %s",
                          state->setback.message);
     pthread_mutex_unlock(&state->mutex);
@@ -192,7 +201,7 @@ static tallis_status close_buffer(tl_part *part, tallis_error *error)
         tl_client_give_up(state->client);
         tl_cond_wait(&state->progress, &state->mutex, tl_now() + GIVE_UP_INTERVAL);
     }
-    if (state->setback.status == TALLIS_OK)
+    if (!is_set_back(state))
         tl_error_set(&state->setback, TALLIS_UNAVAILABLE, "timed out");
     for (tl_sum *sum = tl_sums_take(&state->sums); sum;) {
         tl_sum *next = sum->next;
@@ -228,10 +237,12 @@ static const tl_part_type buffer_type = {.create = create, .flush = flush, .clos
 /* Needs the mutex. */
 static tallis_status add_sum(buffer *state, tl_slice name, int64_t delta, tallis_error *error)
 {
-    if (state->memory > MEMORY_LIMIT / 2 && state->setback.status == TALLIS_OK)
-        hurry(state);
     tl_time deadline = tl_now() + tl_client_settings(state->client)->timeout;
-    while (state->memory > MEMORY_LIMIT) {
+    for (;;) {
+        if (state->memory > MEMORY_LIMIT / 2 && state->writing == 0 && !is_set_back(state))
+            hurry(state);
+        if (state->memory <= MEMORY_LIMIT)
+            break;
         if (!tl_cond_wait(&state->progress, &state->mutex, deadline))
             return tl_fail(error, TALLIS_QUEUE_FULL,
                            "the buffer of adds is full, and the server is not taking them");
@@ -242,8 +253,7 @@ static tallis_status add_sum(buffer *state, tl_slice name, int64_t delta, tallis
         return tl_fail_memory(error);
     }
     state->memory += cost(name.size);
-    if (!state->scheduled)
-        schedule(state);
+    schedule(state);
     return TALLIS_OK;
 }
 

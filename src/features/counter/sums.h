@@ -10,8 +10,10 @@
 typedef struct tl_sum tl_sum;
 struct tl_sum {
     UT_hash_handle hh;
-    tl_sum *next; /* these two serve whoever has taken it */
+    tl_sum *next; /* these four serve whoever has taken it */
+    tl_sum *prev;
     void *owner;
+    uint64_t pass;
     int64_t amount;
     size_t size;
     char name[];
