@@ -1,6 +1,6 @@
 # Run with `cmake -P`. Writes OUTPUT/scripts.h and OUTPUT/scripts.c, which hold each Lua script under
 # SOURCE with its modules joined in. src/engine/script.h describes the naming.
-cmake_minimum_required(VERSION 3.18)
+cmake_minimum_required(VERSION 3.19)
 
 file(GLOB_RECURSE files "${SOURCE}/*.lua")
 

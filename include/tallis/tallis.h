@@ -3,12 +3,14 @@
 #define TALLIS_TALLIS_H
 
 #include <tallis/client.h>
+#include <tallis/command.h>
 #include <tallis/common.h>
 #include <tallis/counter.h>
 #include <tallis/doctor.h>
 #include <tallis/event.h>
 #include <tallis/limit.h>
 #include <tallis/lock.h>
+#include <tallis/pubsub.h>
 #include <tallis/seq.h>
 #include <tallis/sweep.h>
 #include <tallis/ttl.h>

@@ -6,8 +6,8 @@
 
 # shellcheck disable=SC2034
 {
-    TEST_PACKAGES=(faketime "${PRODUCT_PACKAGES[@]}" g++ git openssl libcmocka-dev python3-pytest
-        python3-pytest-xdist python3-redis)
+    TEST_PACKAGES=("${PRODUCT_PACKAGES[@]}" g++ git openssl libcmocka-dev python3-pytest
+        python3-pytest-xdist python3-redis faketime dpkg-dev file)
     LINT_PACKAGES=(clang-format clang-tidy shellcheck lua-check flake8 mypy)
     # The distribution's own, which is the one that sees its packages.
     PYTHON=/usr/bin/python3

@@ -76,29 +76,25 @@ static void leave_seat(tl_driver *driver)
         summon_driver(driver);
 }
 
-/* Callers that were just answered are about to call again, and are best served by staying. */
-static bool linger(tl_driver *driver)
+/* Callers that were just answered are about to call again. Leaving without them would split the
+ * crowd in two, each half waiting for the other's round trip as well as its own. */
+static void gather(tl_driver *driver)
 {
     tl_spin spin = tl_spin_start(&driver->spinning);
     while (tl_spin_yield(&spin) && !driver->inbox)
         continue;
-    return driver->inbox != NULL;
 }
 
 static void drive_until_idle(tl_driver *driver)
 {
     tl_engine *engine = driver->engine;
-    uint64_t before = engine->totals.operations;
     for (;;) {
         tl_engine_send(engine, take_inbox(driver));
-        if (!tl_engine_is_idle(engine)) {
-            await_news(driver);
-            continue;
-        }
-        uint64_t served = engine->totals.operations - before;
-        before += served;
-        if (served <= 1 || !linger(driver))
+        if (tl_engine_is_idle(engine))
             return;
+        await_news(driver);
+        if (tl_engine_is_idle(engine) && (driver->spinning.crowd > 1 || driver->inbox))
+            gather(driver);
     }
 }
 

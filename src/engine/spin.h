@@ -13,6 +13,7 @@ typedef struct tl_spin_policy {
     atomic_bool near;            /* an answer takes about as long as a wake-up */
     atomic_uint crowd;           /* ops that were under way when the driver last waited */
     _Atomic(tl_time) pause_ends; /* until then, other work needs the processor */
+    _Atomic(tl_time) pause;      /* the length of that pause */
 } tl_spin_policy;
 
 /* One stretch of waiting. */
