@@ -105,8 +105,16 @@ def test_a_visit_whose_request_is_repeated_counts_once(server, proxy, tallis, fa
     assert Site(tallis).total() == 2
 
 
+@pytest.mark.parametrize("words", [("add", "site", "ada"), ("import", "site", "-")])
+def test_views_are_not_acknowledged_while_the_replica_lacks_them(start, tallis, words):
+    server = start(Single, replicas=1)
+    server.replica().freeze()
+    done = tallis("visits", *words, input=text(make(1)), server=server.url(timeout="1s"), status=4)
+    assert "replica" in done.stderr
+
+
 @pytest.mark.topologies("sentinel", "cluster")
-def test_acknowledged_lines_survive_the_primary(fresh, tallis):
+def test_an_import_across_a_failover_ends_exact(fresh, tallis):
     site, lines = Site(tallis), many_parts()
     follower = tallis.start("visits", "import", "site", "-")
     follower.write(text(lines[:1500]))
