@@ -105,12 +105,14 @@ def test_a_visit_whose_request_is_repeated_counts_once(server, proxy, tallis, fa
     assert Site(tallis).total() == 2
 
 
-@pytest.mark.parametrize("words", [("add", "site", "ada"), ("import", "site", "-")])
-def test_views_are_not_acknowledged_while_the_replica_lacks_them(start, tallis, words):
+def test_views_are_not_acknowledged_while_the_replica_lacks_them(tmp_path, start, tallis):
     server = start(Single, replicas=1)
     server.replica().freeze()
-    done = tallis("visits", *words, input=text(make(1)), server=server.url(timeout="1s"), status=4)
-    assert "replica" in done.stderr
+    writers = [tallis.start("visits", *words, server=server.url(timeout="3s"))
+               for words in (("add", "site", "ada"), ("import", "site", write(tmp_path, make(1))))]
+    for writer in writers:
+        writer.finish(4)
+    assert len(server.names("tallis:visits:views:*")) == 2
 
 
 @pytest.mark.topologies("sentinel", "cluster")

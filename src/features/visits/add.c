@@ -4,9 +4,9 @@
 #include "features/visits/when.h"
 #include "scripts.h"
 
-/* A visit updates its day and its hour. */
+/* Alone in its group, a visit takes about this many commands. */
 enum {
-    VISIT_WEIGHT = 2
+    VISIT_WEIGHT = 5
 };
 
 typedef struct write_op {
@@ -30,7 +30,7 @@ static bool write_joins(const tl_group *group, const tl_op *op)
     const write_op *write = (const write_op *)op;
     return first->site.created_us == write->site.created_us &&
            tl_hour_order(first->hour) == tl_hour_order(write->hour) &&
-           group->weight < TL_UPDATE_CELLS_MAX;
+           group->count < TL_UPDATE_CELLS_MAX / 2;
 }
 
 static void pack_visitors(const tl_group *group, tl_buffer *out)
