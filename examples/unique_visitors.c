@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include <tallis/tallis.h>
-#include <tallis/uv.h>
 
 enum {
     PLAYERS_A_DAY = 10000

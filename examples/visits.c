@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include <tallis/tallis.h>
-#include <tallis/visits.h>
 
 static const char site[] = "example:blog";
 static const char log_text[] =

@@ -1,8 +1,6 @@
 /* Adds all the ids to one set through Tallis, with mode=blocking or async. */
 #include "uv/ids.h"
 
-#include <tallis/uv.h>
-
 int main(int argc, char **argv)
 {
     (void)argc;

@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include <tallis/uv.h>
-
 enum {
     ID_ROOM = 40,
     IMAGE_HEADER = 16,

@@ -6,8 +6,6 @@
 #include <string.h>
 #include <time.h>
 
-#include <tallis/visits.h>
-
 enum {
     HOUR_S = 3600,
     DAY_S = 24 * HOUR_S,

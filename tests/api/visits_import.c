@@ -7,8 +7,6 @@
 #include <string.h>
 #include <time.h>
 
-#include <tallis/visits.h>
-
 enum {
     LOGS = 4,
     DAYS = 5,

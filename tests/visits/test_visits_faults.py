@@ -105,14 +105,12 @@ def test_a_visit_whose_request_is_repeated_counts_once(server, proxy, tallis, fa
     assert Site(tallis).total() == 2
 
 
-def test_views_are_not_acknowledged_while_the_replica_lacks_them(tmp_path, start, tallis):
+def test_views_wait_for_the_replica(start, tallis):
     server = start(Single, replicas=1)
-    server.replica().freeze()
-    writers = [tallis.start("visits", *words, server=server.url(timeout="3s"))
-               for words in (("add", "site", "ada"), ("import", "site", write(tmp_path, make(1))))]
-    for writer in writers:
-        writer.finish(4)
-    assert len(server.names("tallis:visits:views:*")) == 2
+    for words in (("add", "site", "ada"), ("import", "site", "-")):
+        before = server.primary().calls("wait")
+        tallis("visits", *words, input=text(make(1)), server=server)
+        assert server.primary().calls("wait") > before
 
 
 @pytest.mark.topologies("sentinel", "cluster")

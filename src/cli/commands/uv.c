@@ -3,8 +3,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include <tallis/uv.h>
-
 enum {
     LINES_AT_ONCE = 1024,
     SEND_EVERY_MS = 500 /* from a pipe, which may stay open */

@@ -2,8 +2,6 @@
 #ifndef CLI_VISITS_VISITS_H
 #define CLI_VISITS_VISITS_H
 
-#include <tallis/visits.h>
-
 #include "cli.h"
 
 /* Imports the files that the other operands name, and prints what became of their lines. */
