@@ -2,7 +2,6 @@
  * request that the service itself fails. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <tallis/limit.h>
 #include <tallis/tallis.h>
 
 static const tallis_limit_rule rules[] = {{.limit = 100, .period_ms = 60000},

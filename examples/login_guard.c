@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <tallis/limit.h>
 #include <tallis/tallis.h>
 
 typedef enum login {

@@ -3,7 +3,6 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <tallis/seq.h>
 #include <tallis/tallis.h>
 
 enum {

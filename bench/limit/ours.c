@@ -1,7 +1,6 @@
 /* Takes from limiters through Tallis. The checksum is the sum of how much each decision had used.
  */
 #include <string.h>
-#include <tallis/limit.h>
 
 #include "support/bench.h"
 

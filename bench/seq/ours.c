@@ -1,5 +1,4 @@
 /* Takes numbers from one sequence through Tallis, in blocks if `block` is set. */
-#include <tallis/seq.h>
 
 #include "support/bench.h"
 

@@ -1,6 +1,6 @@
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
-#include <tallis/limit.h>
 #include <unistd.h>
 
 #include "support/api.h"
@@ -93,6 +93,36 @@ static void combined_calls_are_decided_in_order(void **state)
     tallis_stats_get(*state, &stats);
     assert_true(stats.batches < stats.operations);
     free(outcomes);
+}
+
+/* The keys share a slot, and so a batch. */
+static void keys_in_one_batch_get_their_own_decisions(void **state)
+{
+    enum {
+        KEYS = 200,
+        FOREIGN = 80
+    };
+    const tallis_limit_policy *policy = POLICY(SLIDING, RULE(TALLIS_LIMIT_MAX, HOUR_MS));
+    witness_run("SET %s text", test_key("tallis:limit:{batch}80"));
+    int64_t started_us = take(*state, "{batch}", policy, 1).decided_at_us;
+    outcome seen[2 * KEYS] = {0};
+    for (int64_t i = 0; i < 2 * KEYS; i++) {
+        char name[32];
+        snprintf(name, sizeof name, "{batch}%d", (int)(i % KEYS));
+        int64_t cost = i < KEYS ? (INT64_C(1) << i % KEYS % 40) + 1 : 1;
+        assert_ok(tallis_limit_take_async(*state, name, policy, cost, record, &seen[i], NULL));
+    }
+    assert_ok(tallis_flush(*state, &test_error));
+    for (int64_t i = 0; i < 2 * KEYS; i++) {
+        const tallis_limit_decision *decision = &seen[i].decision;
+        assert_int_equal(seen[i].status, i % KEYS == FOREIGN ? TALLIS_WRONG_TYPE : TALLIS_OK);
+        if (i % KEYS == FOREIGN)
+            continue;
+        assert_int_equal(TALLIS_LIMIT_MAX - decision->remaining,
+                         (INT64_C(1) << i % KEYS % 40) + 1 + i / KEYS);
+        assert_int_equal(decision->reset_after_ms, HOUR_MS);
+        assert_in_range(decision->decided_at_us, started_us, started_us + HOUR_MS * 1000);
+    }
 }
 
 static int64_t end_ms(const tallis_limit_decision *decision)
@@ -288,6 +318,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         client_test(a_refusal_by_one_rule_charges_none),
         client_test(combined_calls_are_decided_in_order),
+        client_test(keys_in_one_batch_get_their_own_decisions),
         client_test(each_combined_call_gets_its_own_reset_time),
         client_test(different_calls_on_one_key_keep_their_order),
         client_test(a_refund_gives_back_only_what_was_charged),

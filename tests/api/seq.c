@@ -1,6 +1,5 @@
 #include <stdlib.h>
 #include <sys/wait.h>
-#include <tallis/seq.h>
 #include <unistd.h>
 
 #include "support/api.h"

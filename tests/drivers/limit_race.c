@@ -1,6 +1,5 @@
 /* Takes from one limiter on several threads, once its input says "go", and reports the count. */
 #include <stdatomic.h>
-#include <tallis/limit.h>
 #include <time.h>
 
 #include "support/driver.h"

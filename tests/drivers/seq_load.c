@@ -1,7 +1,6 @@
 /* Takes numbers on several threads until its input closes. It prints each, or the name of the
  * status that it got instead. */
 #include <inttypes.h>
-#include <tallis/seq.h>
 
 #include "support/driver.h"
 

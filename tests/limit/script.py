@@ -20,12 +20,9 @@ Reading = collections.namedtuple("Reading", "room wait life_before life")
 _FRAME = """
 local server, expiry = redis, false
 local redis = {
-    call = function(command, ...)
-        return command == "TIME" and { ARGV[1], ARGV[2] } or server.call(command, ...)
-    end,
     pcall = function(command, ...)
         expiry = command == "SET" and select(4, ...) or expiry
-        return server.pcall(command, ...)
+        return command == "TIME" and { ARGV[1], ARGV[2] } or server.pcall(command, ...)
     end,
 }
 local results = require("limit_decide")({ ARGV[3] })

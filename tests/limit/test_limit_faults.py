@@ -88,6 +88,13 @@ def test_a_limit_holds_across_a_failover(fresh, tallis):
     tallis(*take, status=1)
 
 
+def test_a_missing_permission_is_no_outage(fresh, tallis):
+    fresh.add_user("gate", "secret", "~* +@all -mget")
+    for verb in ("take", "peek"):
+        assert "MGET" in tallis("limit", verb, "api", "--rule", "1/1m", "--on-outage", "allow",
+                                server=fresh.url(user="gate", password="secret"), status=3).stderr
+
+
 def test_the_documented_permissions_suffice(fresh, tallis):
     fresh.add_user("gate", "secret", "~tallis:* +hello +info +ping +eval +evalsha +time +mget "
                                      "+set +setrange +del")

@@ -1,7 +1,6 @@
 #include "cli.h"
 
 #include <inttypes.h>
-#include <tallis/limit.h>
 
 static const cli_option rule_option = {.name = "rule",
                                        .type = CLI_TEXT,

@@ -1,7 +1,6 @@
 #include "cli.h"
 
 #include <stdlib.h>
-#include <tallis/seq.h>
 
 /* Random steps leave this many at a time, so that few are wasted if the reader goes. */
 enum {

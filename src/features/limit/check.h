@@ -23,6 +23,7 @@ typedef struct tl_limit_check {
     size_t rule_count;
     int64_t cost;
     int64_t taken_at_us; /* of the take to refund, or 0 */
+    bool follows;        /* its group is not the first of its batch */
     tallis_limit_decision decision;
 } tl_limit_check;
 

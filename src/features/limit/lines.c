@@ -205,7 +205,8 @@ static tallis_status close_lines(tl_part *part, tallis_error *error)
     return TALLIS_OK;
 }
 
-static const tl_part_type lines_type = {.create = create, .flush = flush, .close = close_lines, .stop = stop};
+static const tl_part_type lines_type = {
+    .create = create, .flush = flush, .close = close_lines, .stop = stop};
 
 tallis_status tl_limit_waiter_start(tl_limit_waiter *waiter, tallis_error *error)
 {

@@ -2,7 +2,7 @@
 -- period after the latest of them. So no call is forgotten early, and there are 62 slots at most.
 --
 -- An entry has the shift of its own clock from the server's, its count, when its newest slot
--- opened, that slot's time and amount, and then the time and amount of each older one, oldest first.
+-- opened, that slot's time and amount, and then the time and amount of each older one in order.
 local pack, unpack_from = struct.pack, struct.unpack
 
 -- The time of the slot with which `excess` will have been freed, if that is an older one.
