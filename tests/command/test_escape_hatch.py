@@ -99,7 +99,10 @@ def sample_words(name, arity):
 
 
 def test_the_catalogue_agrees_with_the_server(build, start):
-    """The user may run nothing but what connecting needs, so the proxy sees each command unrun."""
+    """The user may run next to nothing, so the proxy sees each command and none takes effect.
+
+    Redis 7.0's commands are all known. Other versions have a few more.
+    """
     servers = start(Single)
     node = servers.primary()
     servers.add_user("app", "secret", "~* -@all +time +multi +exec")
@@ -110,7 +113,7 @@ def test_the_catalogue_agrees_with_the_server(build, start):
         words = sample_words(name, facts["arity"])
         recorder.requests.clear()
         if call("command " + " ".join(words)) == "invalid":
-            assert "is refused" in call.message or server_version() >= (7, 2), call.message
+            assert "is refused" in call.message or server_version()[:2] != (7, 0), call.message
             continue
         assert "blocking" not in facts["flags"] or name.startswith("xread"), name
         try:

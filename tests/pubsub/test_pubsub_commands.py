@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support import Fault, Single, wait_until
+from support import Fault, wait_until
 
 
 def listen(tallis, *words, **options):
@@ -85,10 +85,10 @@ def test_a_subscription_that_is_not_confirmed_fails_by_its_deadline(tallis, prox
     assert "no server confirmed" in failed.stderr
 
 
-def test_a_full_server_still_passes_messages_on(tallis, start):
-    full = start(Single, config={"maxmemory": 1})
-    sub = listen(tallis, "c", "--count", 3, server=full)
-    tallis("pub", "c", input="a\nb\nc\n", server=full)
+def test_a_full_server_still_passes_messages_on(tallis, fresh):
+    sub = listen(tallis, "c", "--count", 3)
+    fresh.everywhere("CONFIG", "SET", "maxmemory", 1)
+    tallis("pub", "c", input="a\nb\nc\n")
     assert sub.wait().stdout == "a\nb\nc\n"
 
 
