@@ -15,7 +15,7 @@ local POPS_MAX = 16
 local CLOCK_SKEW_MAX_MS = 60000
 
 -- What the whole batch may still spend, in the units of event_replay: about two milliseconds.
-local budget = 6000
+local budget = 4000
 local now_ms = store.now_ms()
 
 local function prune_rejections(key)

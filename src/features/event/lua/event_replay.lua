@@ -1,7 +1,7 @@
 -- Works out what a queue's entries do to a value. It writes nothing.
 local wide = require("event_wide")
 
-local fits = wide.fits
+local find, fits = string.find, wide.fits
 
 local EVENT_SIZE_MAX = 32
 local RUN_SIZE_MAX = 32768
@@ -14,25 +14,21 @@ local REJECTION_COST = 12
 -- The value so far.
 local high, low
 
--- Most events repeat, so each text is parsed once.
-local highs, lows = {}, {}
-
--- Applies one event, or says why it cannot.
+-- Applies one event, or says why it cannot. Most are short enough to be a low part as they are.
 local function apply(event)
-    local event_high, event_low = highs[event], lows[event]
-    if not event_high then
-        if event == "reset" then
-            high, low = 0, 0
-            return nil
-        elseif #event <= EVENT_SIZE_MAX then
-            event_high, event_low = wide.parse(event)
-        end
+    local event_high, event_low
+    if #event <= 10 and find(event, "^[+-]?%d+$") then
+        event_high, event_low = 0, event + 0
+    elseif event == "reset" then
+        high, low = 0, 0
+        return nil
+    else
+        event_high, event_low = wide.parse(#event <= EVENT_SIZE_MAX and event or "")
         if not event_high then
             return "malformed"
         elseif not fits(event_high, event_low) then
             return "overflow"
         end
-        highs[event], lows[event] = event_high, event_low
     end
     if not fits(high + event_high, low + event_low) then
         return "overflow"

@@ -1,5 +1,5 @@
 -- Sums that are exact over 64 bits. A number is high * 1e9 + low, where each part has any sign, so
--- adding two is adding their parts. That is exact for millions of additions.
+-- adding two is adding their parts. That is exact for far more additions than a step makes.
 local wide = {}
 
 local BASE = 1e9
