@@ -14,7 +14,7 @@ typedef struct tl_pool {
     tallis_client *client;
     tl_event_retention retention;
     size_t steps_max;
-    size_t named_count; /* 0 if it serves every counter */
+    size_t named_count;       /* 0 if it serves every counter */
     atomic_bool sweep_wanted; /* set by anyone who may have missed a write */
 
     pthread_mutex_t mutex;
