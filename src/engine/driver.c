@@ -166,20 +166,12 @@ void tl_driver_run(tl_driver *driver, tl_op *op)
     op->finish = wake_caller;
     atomic_init(&op->progress, PENDING);
     put_in_inbox(driver, op);
-
-    /* Callers that were answered along with this one get a turn to join its batch. */
-    if (driver->spinning.crowd > 1) {
-        tl_spin spin = tl_spin_start(&driver->spinning);
-        tl_spin_yield(&spin);
-    }
-    if (op->progress == PENDING && driver->inbox) {
-        if (take_seat(driver, CALLER))
-            drive_for(driver, op);
-        else
-            summon_driver(driver);
-    }
-    if (op->progress == PENDING)
+    if (take_seat(driver, CALLER)) {
+        drive_for(driver, op);
+    } else {
+        summon_driver(driver);
         wait_for(driver, op);
+    }
 }
 
 tallis_status tl_driver_start(tl_driver *driver, tl_engine *engine, tallis_error *error)
