@@ -155,10 +155,22 @@ void tl_engine_send(tl_engine *engine, tl_op *arrivals)
     post_deliveries(engine);
 }
 
+/* With one connection to watch, to read it is quicker than to ask whether it can be read. */
+static bool read_sole_node(tl_engine *engine, tl_node *node)
+{
+    uint64_t moved = node->link.connection->moved;
+    engine->now = engine->polled_at = tl_now();
+    tl_replies_receive(engine, node);
+    return !node->link.connection || node->link.connection->moved != moved;
+}
+
 bool tl_engine_receive(tl_engine *engine, tl_time until)
 {
     tl_time due = engine->ready.first ? 0 : TL_MIN(engine->wakes_at, engine->expires_at);
-    bool happened = poll_nodes(engine, TL_MIN(until, due));
+    const tl_connection *only = engine->node_count == 1 ? engine->nodes->link.connection : NULL;
+    bool happened = until == 0 && only && tl_connection_events(only) == POLLIN
+                        ? read_sole_node(engine, engine->nodes)
+                        : poll_nodes(engine, TL_MIN(until, due));
     post_deliveries(engine);
     return happened || engine->now >= due;
 }

@@ -44,7 +44,8 @@ end
 function batch.once(run)
     local number, after, last_chance, expiry, may_evict = cmsgpack.unpack(ARGV[1])
     local key = KEYS[#KEYS]
-    local stored = redis.pcall("MGET", key, after > 0 and KEYS[#KEYS - 1] or key)
+    local stored = after > 0 and redis.pcall("MGET", key, KEYS[#KEYS - 1])
+        or redis.pcall("MGET", key)
     if stored.err then
         return { err = "TALLISUNRUN " .. stored.err .. " (MGET)" }
     end

@@ -1,13 +1,22 @@
 #include "features/counter/sums.h"
 
 #include <sched.h>
+#include <stdlib.h>
 
-/* uthash lets chains reach 10 before it adds buckets, and walking them doubles the cost of an add.
- */
-#undef HASH_BKT_CAPACITY_THRESH
-#define HASH_BKT_CAPACITY_THRESH 4U
+enum {
+    FIRST_CAPACITY = 64,
+    PLACES_PER_SUM = 4 /* at least, so that a name is nearly always in its first place */
+};
 
 #define TAKE_PAUSE (20 * TL_US)
+
+typedef struct tl_sums_table table;
+
+/* A name has several sums, linked by `next`, once its first is full. */
+typedef struct tl_sums_place {
+    tl_sum *sum;
+    uint32_t hash;
+} place;
 
 tl_sum *tl_sum_new(tl_slice name, int64_t amount)
 {
@@ -20,70 +29,115 @@ tl_sum *tl_sum_new(tl_slice name, int64_t amount)
     return sum;
 }
 
-static bool try_lock(struct tl_sums_shard *shard)
+static bool try_lock(table *one)
 {
-    return !atomic_exchange_explicit(&shard->locked, true, memory_order_acquire);
+    return !atomic_exchange_explicit(&one->locked, true, memory_order_acquire);
 }
 
-static void unlock(struct tl_sums_shard *shard)
+static void unlock(table *one)
 {
-    atomic_store_explicit(&shard->locked, false, memory_order_release);
+    atomic_store_explicit(&one->locked, false, memory_order_release);
 }
 
 /* Any table will do, so an adder never waits for one, and a flag can stand in for a mutex. */
-static inline struct tl_sums_shard *lock_shard(tl_sums *sums)
+static inline table *lock_any(tl_sums *sums)
 {
     size_t first = (size_t)sched_getcpu();
     for (size_t tried = 0;; tried++) {
-        struct tl_sums_shard *shard = &sums->shards[(first + tried) % TL_COUNT(sums->shards)];
-        if (try_lock(shard))
-            return shard;
-        if (tried >= TL_COUNT(sums->shards))
+        table *one = &sums->tables[(first + tried) % TL_COUNT(sums->tables)];
+        if (try_lock(one))
+            return one;
+        if (tried >= TL_COUNT(sums->tables))
             sched_yield();
     }
 }
 
+static tl_slice name_of(const tl_sum *sum)
+{
+    return (tl_slice){sum->name, sum->size};
+}
+
+/* The name's place, or the empty one where it belongs. */
+static inline place *find(const table *one, tl_slice name, uint32_t hash)
+{
+    for (size_t at = hash;; at++) {
+        place *found = &one->places[at & (one->capacity - 1)];
+        if (!found->sum || (found->hash == hash && tl_slice_equal(name_of(found->sum), name)))
+            return found;
+    }
+}
+
+static bool grow(table *one)
+{
+    table larger = {.capacity = TL_MAX(2 * one->capacity, (size_t)FIRST_CAPACITY)};
+    larger.places = calloc(larger.capacity, sizeof(place));
+    if (!larger.places)
+        return false;
+    for (size_t i = 0; i < one->capacity; i++) {
+        const place *old = &one->places[i];
+        if (old->sum)
+            *find(&larger, name_of(old->sum), old->hash) = *old;
+    }
+    free(one->places);
+    one->places = larger.places;
+    one->capacity = larger.capacity;
+    return true;
+}
+
 bool tl_sums_add(tl_sums *sums, tl_slice name, int64_t amount)
 {
-    unsigned hash = tl_slice_hash(name);
-    struct tl_sums_shard *shard = lock_shard(sums);
-    tl_sum *sum = NULL;
-    HASH_FIND_BYHASHVALUE(hh, shard->table, name.data, name.size, hash, sum);
+    uint32_t hash = tl_slice_hash(name);
+    table *one = lock_any(sums);
+    tl_sum *sum = one->places ? find(one, name, hash)->sum : NULL;
     int64_t total = 0;
     bool added = sum && !__builtin_add_overflow(sum->amount, amount, &total);
     if (added)
         sum->amount = total;
-    unlock(shard);
+    unlock(one);
     return added;
 }
 
-/* A name may be in a table twice, as when its first sum is full. Both are written. */
 bool tl_sums_insert(tl_sums *sums, tl_sum *sum)
 {
-    unsigned hash = tl_slice_hash((tl_slice){sum->name, sum->size});
-    struct tl_sums_shard *shard = lock_shard(sums);
-    HASH_ADD_KEYPTR_BYHASHVALUE(hh, shard->table, sum->name, (unsigned)sum->size, hash, sum);
-    bool inserted = sum->hh.tbl != NULL;
-    unlock(shard);
-    return inserted;
+    uint32_t hash = tl_slice_hash(name_of(sum));
+    table *one = lock_any(sums);
+    bool has_room = one->count < one->capacity / PLACES_PER_SUM || grow(one);
+    if (has_room) {
+        place *found = find(one, name_of(sum), hash);
+        one->count += !found->sum;
+        sum->next = found->sum;
+        *found = (place){sum, hash};
+    }
+    unlock(one);
+    return has_room;
+}
+
+static tl_sum *take_table(table *one, tl_sum *list)
+{
+    while (!try_lock(one))
+        tl_bell_wait(-1, tl_now() + TAKE_PAUSE);
+    place *places = one->places;
+    size_t capacity = one->capacity;
+    one->places = NULL;
+    one->capacity = one->count = 0;
+    unlock(one);
+
+    for (size_t i = 0; i < capacity; i++) {
+        for (tl_sum *sum = places[i].sum; sum;) {
+            tl_sum *older = sum->next;
+            sum->next = list;
+            list = sum;
+            sum = older;
+        }
+    }
+    free(places);
+    return list;
 }
 
 tl_sum *tl_sums_take(tl_sums *sums)
 {
-    tl_sum *first = NULL;
-    tl_sum **end = &first;
-    for (size_t i = 0; i < TL_COUNT(sums->shards); i++) {
-        while (!try_lock(&sums->shards[i]))
-            tl_bell_wait(-1, tl_now() + TAKE_PAUSE);
-        tl_sum *table = sums->shards[i].table;
-        sums->shards[i].table = NULL;
-        unlock(&sums->shards[i]);
-        for (tl_sum *sum = table; sum; sum = sum->hh.next) {
-            *end = sum;
-            end = &sum->next;
-        }
-        HASH_CLEAR(hh, table);
-    }
-    *end = NULL;
-    return first;
+    tl_sum *list = NULL;
+    for (size_t i = 0; i < TL_COUNT(sums->tables); i++)
+        list = take_table(&sums->tables[i], list);
+    return list;
 }

@@ -1,17 +1,15 @@
-/* Sums by name, in a table for each processor so that threads which add do not contend. */
+/* Sums by name, in a table for each processor so that threads which add do not contend. The tables
+ * are flat, since the chains of a general one double the cost of an add. */
 #ifndef TL_COUNTER_SUMS_H
 #define TL_COUNTER_SUMS_H
-
-#include <uthash.h>
 
 #include "base/bytes.h"
 #include "base/thread.h"
 
 typedef struct tl_sum tl_sum;
 struct tl_sum {
-    UT_hash_handle hh;
-    tl_sum *next; /* these four serve whoever has taken it */
-    tl_sum *prev;
+    tl_sum *next;
+    tl_sum *prev; /* these three serve whoever has taken it */
     void *owner;
     uint64_t pass;
     int64_t amount;
@@ -19,12 +17,14 @@ struct tl_sum {
     char name[];
 };
 
-/* A zeroed one is empty. */
+/* A zeroed one is empty, and holds no memory. */
 typedef struct tl_sums {
-    struct tl_sums_shard {
+    struct tl_sums_table {
         alignas(TL_CACHE_LINE) atomic_bool locked;
-        tl_sum *table;
-    } shards[16];
+        struct tl_sums_place *places;
+        size_t capacity; /* a power of two */
+        size_t count;
+    } tables[16];
 } tl_sums;
 
 tl_sum *tl_sum_new(tl_slice name, int64_t amount); /* free() it */
