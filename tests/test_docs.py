@@ -47,3 +47,13 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!\w+:)([^)#]+)[^)]*\)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_guarantees_name_tests_that_exist():
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/**/*.[cp]*")
+                    if path.suffix in (".c", ".py"))
+    lists = re.findall(r"^Tests: .*?(?:\n\n|\Z)", (ROOT / "docs/guarantees.md").read_text(),
+                       re.MULTILINE | re.DOTALL)
+    names = re.findall(r"`(\w+)`", "".join(lists))
+    assert len(lists) == 9
+    assert [name for name in names if f" {name}(" not in tests] == []

@@ -1,11 +1,12 @@
 """Passwords, permissions, addresses, and servers that may evict."""
 
+import re
 import socket
 
 import pytest
 
 from faults.clients import Client, Load, connect
-from support import Fault, Proxy, Sentinel, Single, wait_until
+from support import ROOT, Fault, Proxy, Sentinel, Single, wait_until
 
 # Every character that a URL treats specially.
 PASSWORD = "p@ss:w/o?r#d%&,=+[]"
@@ -47,6 +48,20 @@ def test_a_refusal_names_the_permission_and_applies_nothing(build, fresh, rules,
     assert answer.status == "denied", answer.message
     assert named in answer.message.lower()
     assert fresh.number("hits") == 0
+
+
+@pytest.mark.topologies
+def test_the_documented_acl_suffices(build, start, topology, tallis):
+    page = (ROOT / "docs/deployment.md").read_text()
+    rules = re.search(r">PASSWORD (.*)", page)[1].replace("PREFIX", "app:")
+    servers = start(topology, replicas=1, steady=True)
+    servers.add_user("app", PASSWORD, rules + " +cluster|slots +asking" * (topology == "cluster"))
+    url = servers.url("app", PASSWORD, prefix="app:", timeout="30s")
+    for words in ("incr n --ttl 1h", "decr n 5 --min -10", "set n 7", "get n"):
+        answer = tallis("--url", url, "counter", *words.split())
+    assert answer.stdout == "7\n"
+    report = Load(build, servers, url, count=3200).finish()
+    assert servers.number("app:load:0") == report.ok == 3200
 
 
 def test_a_user_who_may_not_wait_is_told(build, start):
@@ -133,6 +148,24 @@ def test_a_server_that_evicts_only_expiring_keys_is_accepted(build, start):
     assert connect(build, servers).must("add n") == 1
 
 
+def evict_receipts(servers):
+    servers.primary().redis.config_set("maxmemory", 1)
+    wait_until(lambda: not servers.names("tallis:*"), "the receipt to be evicted")
+    servers.primary().redis.config_set("maxmemory", "64mb")
+
+
+def test_a_late_copy_whose_receipt_was_evicted_does_nothing(build, start):
+    servers = start(Single, config={"maxmemory": "64mb", "maxmemory-policy": "volatile-lru"})
+    proxy = start(Proxy, servers)
+    client = connect(build, proxy)
+    client.must("add warm")
+    proxy.inject(Fault.HOLD)
+    assert client.must("add n") == 1
+    evict_receipts(servers)
+    proxy.release()
+    assert servers.number("n") == 1
+
+
 def test_a_resend_whose_receipt_was_evicted_does_not_run_again(build, start):
     servers = start(Single, config={"maxmemory": "64mb", "maxmemory-policy": "volatile-lru"})
     proxy = start(Proxy, servers)
@@ -141,9 +174,7 @@ def test_a_resend_whose_receipt_was_evicted_does_not_run_again(build, start):
     proxy.inject(Fault.SILENCE)
     client.send("add n")
     proxy.wait_for(Fault.SILENCE)
-    servers.primary().redis.config_set("maxmemory", 1)
-    wait_until(lambda: not servers.names("tallis:*"), "the receipt to be evicted")
-    servers.primary().redis.config_set("maxmemory", "64mb")
+    evict_receipts(servers)
     proxy.heal()
     assert client.answer().status == "outcome_unknown"
     assert servers.number("n") == 1
@@ -157,3 +188,14 @@ def test_a_full_server_applies_nothing(build, fresh):
     assert answer.status in ("server_error", "unavailable")
     assert "memory" in answer.message
     assert fresh.number("n") == 0
+
+
+def test_buffered_adds_that_a_full_server_refuses_are_kept(build, fresh):
+    client = connect(build, fresh.url(timeout="30s", flush_interval="1ms"))
+    fresh.primary().redis.config_set("maxmemory", 1)
+    for _ in range(200):
+        client.must("buffer n")
+        assert client.call("flush").status == "server_error"
+    fresh.primary().redis.config_set("maxmemory", 0)
+    client.must("close")
+    assert fresh.number("n") == 200

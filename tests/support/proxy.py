@@ -27,7 +27,7 @@ class Fault(enum.Enum):
 PASSING = (Fault.DROP_REPLY, Fault.CUT, Fault.STALL, Fault.LATE)
 
 # An address in a URL, a redirection, CLUSTER SLOTS, or a Sentinel's answer or announcement.
-_ADDRESS = re.compile(rb"(127\.0\.0\.1(?::| |\r\n:|\r\n\$5\r\n))(\d{5})\b")
+_ADDRESS = re.compile(rb"(127\.0\.0\.1(?::| |\r\n:|(?:\r\n\$4\r\nport)?\r\n\$5\r\n))(\d{5})\b")
 _CHUNK = 1 << 20
 
 
