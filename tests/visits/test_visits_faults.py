@@ -105,12 +105,13 @@ def test_a_visit_whose_request_is_repeated_counts_once(server, proxy, tallis, fa
     assert Site(tallis).total() == 2
 
 
-def test_views_wait_for_the_replica(start, tallis):
+def test_views_wait_for_the_replica_until_it_is_given_up(tmp_path, start, tallis):
     server = start(Single, replicas=1)
-    for words in (("add", "site", "ada"), ("import", "site", "-")):
-        before = server.primary().calls("wait")
-        tallis("visits", *words, input=text(make(1)), server=server)
-        assert server.primary().calls("wait") > before
+    server.replica().freeze()
+    writers = [tallis.start("visits", *words, server=server)
+               for words in (("add", "site", "ada"), ("import", "site", write(tmp_path, make(1))))]
+    for writer in writers:
+        assert "unreplicated" in writer.finish().stderr
 
 
 @pytest.mark.topologies("sentinel", "cluster")
