@@ -24,9 +24,28 @@ static inline tl_slice tl_text(const char *text)
     return (tl_slice){text, strlen(text)};
 }
 
+static inline uint64_t tl_load_word(const char *at, size_t size)
+{
+    uint64_t word = 0;
+    memcpy(&word, at, size);
+    return word;
+}
+
 static inline bool tl_slice_equal(tl_slice a, tl_slice b)
 {
     return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
+}
+
+/* The same for the tables on hot paths, where most names are too short to repay a call. */
+static inline bool tl_name_equal(tl_slice a, tl_slice b)
+{
+    if (a.size != b.size || a.size < 4 || a.size > 16)
+        return tl_slice_equal(a, b);
+    if (a.size < 8)
+        return tl_load_word(a.data, 4) == tl_load_word(b.data, 4) &&
+               tl_load_word(a.data + a.size - 4, 4) == tl_load_word(b.data + a.size - 4, 4);
+    return tl_load_word(a.data, 8) == tl_load_word(b.data, 8) &&
+           tl_load_word(a.data + a.size - 8, 8) == tl_load_word(b.data + a.size - 8, 8);
 }
 
 static inline bool tl_slice_is(tl_slice slice, const char *text)
@@ -60,13 +79,6 @@ static inline tl_slice tl_slice_cut(tl_slice *rest, char separator)
     size_t used = head.size + (found ? 1 : 0);
     *rest = (tl_slice){rest->data + used, rest->size - used};
     return head;
-}
-
-static inline uint64_t tl_load_word(const char *at, size_t size)
-{
-    uint64_t word = 0;
-    memcpy(&word, at, size);
-    return word;
 }
 
 /* A quick hash for tables in memory. It is never stored. The tail is read with loads that overlap,

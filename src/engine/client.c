@@ -8,12 +8,11 @@
 #define FIRST_PAUSE (10 * TL_MS)
 #define LONGEST_PAUSE (250 * TL_MS)
 
-/* Changes only in a new child, which has one thread. Comparing it is far cheaper than getpid(). */
-static unsigned forks;
+unsigned tl_forks;
 
 static void count_fork(void)
 {
-    forks++;
+    tl_forks++;
 }
 
 static void watch_forks(void)
@@ -25,7 +24,7 @@ tallis_status tl_client_check(const tallis_client *client, tallis_error *error)
 {
     if (!client)
         return tl_fail(error, TALLIS_INVALID, "the client is NULL");
-    if (client->forks != forks)
+    if (tl_client_is_inherited(client))
         return tl_fail(error, TALLIS_FORKED,
                        "the client was opened before fork(): open another in this process");
     return TALLIS_OK;
@@ -151,7 +150,7 @@ tallis_status tallis_open_with(tallis_client **client, const char *url,
     if (!made)
         return tl_fail_memory(error);
     *made = (tallis_client){
-        .forks = forks,
+        .forks = tl_forks,
         .log = given.log,
         .log_context = given.log_context,
         .report_mutex = PTHREAD_MUTEX_INITIALIZER,
@@ -198,7 +197,7 @@ tallis_status tallis_flush(tallis_client *client, tallis_error *error)
 tallis_status tallis_close(tallis_client *client, tallis_error *error)
 {
     /* In a child, other threads stopped in mid-step, so nothing is safe to touch or to free. */
-    if (!client || client->forks != forks)
+    if (!client || tl_client_is_inherited(client))
         return TALLIS_OK;
     if (tl_on_callback_thread(client))
         return tl_fail(error, TALLIS_INVALID, "a callback may not close its client");

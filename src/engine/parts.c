@@ -5,7 +5,7 @@
 
 #include "engine/state.h"
 
-static tl_part *find_shared(tl_parts *parts, const tl_part_type *type)
+static inline tl_part *find_shared(tl_parts *parts, const tl_part_type *type)
 {
     for (size_t i = 0; i < TL_SHARED_PARTS_MAX && parts->shared[i].type; i++) {
         if (parts->shared[i].type == type)
@@ -33,23 +33,29 @@ static tallis_status create_shared(tallis_client *client, const tl_part_type *ty
     return TALLIS_OK;
 }
 
-void *tl_part_shared(tallis_client *client, const tl_part_type *type, tallis_status *status,
-                     tallis_error *error)
+__attribute__((cold, noinline)) static tl_part *find_or_create(tallis_client *client,
+                                                               const tl_part_type *type,
+                                                               tallis_status *status,
+                                                               tallis_error *error)
 {
     *status = tl_client_check(client, error);
     if (*status != TALLIS_OK)
         return NULL;
-    tl_parts *parts = &client->parts;
-    tl_part *part = find_shared(parts, type);
-    if (part)
-        return part;
-
-    pthread_mutex_lock(&parts->mutex);
-    part = find_shared(parts, type);
+    pthread_mutex_lock(&client->parts.mutex);
+    tl_part *part = find_shared(&client->parts, type);
     if (!part)
         *status = create_shared(client, type, &part, error);
-    pthread_mutex_unlock(&parts->mutex);
+    pthread_mutex_unlock(&client->parts.mutex);
     return part;
+}
+
+void *tl_part_shared(tallis_client *client, const tl_part_type *type, tallis_status *status,
+                     tallis_error *error)
+{
+    *status = TALLIS_OK;
+    tl_part *part =
+        client && !tl_client_is_inherited(client) ? find_shared(&client->parts, type) : NULL;
+    return part ? part : find_or_create(client, type, status, error);
 }
 
 void tl_part_attach(tallis_client *client, tl_part *part, const tl_part_type *type)

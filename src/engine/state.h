@@ -35,6 +35,14 @@ struct tallis_client {
     tl_engine engine;
 };
 
+/* Changes only in a new child, which has one thread. Comparing it is far cheaper than getpid(). */
+extern unsigned tl_forks __attribute__((visibility("hidden")));
+
+static inline bool tl_client_is_inherited(const tallis_client *client)
+{
+    return client->forks != tl_forks;
+}
+
 /* Gives, and forgets, what tl_client_report() has kept. */
 tallis_status tl_client_take_report(tallis_client *client, tallis_error *error);
 

@@ -62,7 +62,7 @@ static inline place *find(const table *one, tl_slice name, uint32_t hash)
 {
     for (size_t at = hash;; at++) {
         place *found = &one->places[at & (one->capacity - 1)];
-        if (!found->sum || (found->hash == hash && tl_slice_equal(name_of(found->sum), name)))
+        if (!found->sum || (found->hash == hash && tl_name_equal(name_of(found->sum), name)))
             return found;
     }
 }
