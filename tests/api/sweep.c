@@ -114,6 +114,28 @@ static void one_of_many_sweepers_runs(void **state)
     assert_eventually(progress_of(second).passes == 1);
 }
 
+typedef struct attempt {
+    tallis_client *client;
+    test_latch latch;
+} attempt;
+
+static void try_to_close(void *context, const tallis_error *error, const tallis_sweep_progress *pass)
+{
+    (void)error;
+    (void)pass;
+    attempt *tried = context;
+    test_latch_int(&tried->latch, NULL, tallis_close(tried->client, NULL));
+}
+
+static void on_pass_may_not_close_the_client(void **state)
+{
+    attempt tried = {.client = *state};
+    assert_ok(tallis_sweep_run(*state, SWEEP(.on_pass = try_to_close, .context = &tried), NULL,
+                               &test_error));
+    assert_ok(test_latch_wait(&tried.latch, 1));
+    assert_int_equal(tried.latch.value, TALLIS_INVALID);
+}
+
 static void a_forked_child_leaves_the_sweeper_alone(void **state)
 {
     tallis_sweeper *sweeper = NULL;
@@ -136,6 +158,7 @@ int main(void)
         client_test(bad_options_are_refused),
         client_test(a_sweeper_repeats_and_keeps_totals),
         client_test(one_of_many_sweepers_runs),
+        client_test(on_pass_may_not_close_the_client),
         client_test(a_forked_child_leaves_the_sweeper_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -84,7 +84,6 @@ static void repeat(tallis_sweeper *sweeper)
         if (status == TALLIS_CANCELLED)
             continue;
         if (status == TALLIS_DENIED || status == TALLIS_UNSAFE_SERVER) {
-            tl_turn_give_up(&sweeper->turn);
             sweeper->result = failure;
             tl_log(sweeper->client, TALLIS_LOG_ERROR, "a sweep has ended: %s", failure.message);
             return;
@@ -107,6 +106,7 @@ void *tl_sweeper_run(void *context)
         repeat(sweeper);
     else
         make_pass(sweeper, &sweeper->result);
+    tl_turn_give_up(&sweeper->turn);
     set_state(sweeper, TALLIS_SWEEP_ENDED);
     return NULL;
 }

@@ -1,6 +1,7 @@
 #include "features/ttl/sweep/sweeper.h"
 
 #include <stdlib.h>
+#include <utlist.h>
 
 #include "base/arguments.h"
 
@@ -31,29 +32,104 @@ static bool await_end(tallis_sweeper *sweeper, tl_time deadline)
     return ended;
 }
 
-static tallis_status halt(tallis_sweeper *sweeper, tallis_error *error)
+/* A wait for the lock may begin just after this, so it is repeated until the sweeper has ended. */
+static void interrupt(tallis_sweeper *sweeper)
 {
     pthread_mutex_lock(&sweeper->mutex);
+    bool lingers = sweeper->stopping;
     sweeper->stopping = true;
     pthread_cond_broadcast(&sweeper->changed);
     pthread_mutex_unlock(&sweeper->mutex);
-
-    /* A wait for the lock may begin just after an interruption. */
-    while (!await_end(sweeper, tl_now() + INTERRUPT_INTERVAL))
+    if (lingers)
         tl_turn_interrupt(&sweeper->turn);
-    pthread_join(sweeper->thread, NULL);
-    return result_of(sweeper, error);
 }
 
-static tallis_status close_part(tl_part *part, tallis_error *error)
+static tallis_status finish(tallis_sweeper *sweeper, tallis_sweep_progress *progress,
+                            tallis_error *error)
 {
-    tallis_sweeper *sweeper = (tallis_sweeper *)part;
-    tallis_status status = halt(sweeper, error);
+    for (tl_time until = 0; !await_end(sweeper, until); until = tl_now() + INTERRUPT_INTERVAL)
+        interrupt(sweeper);
+    pthread_join(sweeper->thread, NULL);
+    pthread_mutex_lock(&sweeper->crew->mutex);
+    DL_DELETE(sweeper->crew->first, sweeper);
+    pthread_mutex_unlock(&sweeper->crew->mutex);
+
+    tallis_sweep_progress_get(sweeper, progress);
+    tallis_status status = result_of(sweeper, error);
     destroy(sweeper);
     return status;
 }
 
-static const tl_part_type sweeper_type = {.close = close_part};
+static tallis_status create_crew(tallis_client *client, tl_part **part, tallis_error *error)
+{
+    (void)client;
+    tl_sweepers *crew = malloc(sizeof *crew);
+    if (!crew)
+        return tl_fail_memory(error);
+    *crew = (tl_sweepers){.mutex = PTHREAD_MUTEX_INITIALIZER};
+    *part = &crew->part;
+    return TALLIS_OK;
+}
+
+static bool is_own_thread(const tallis_sweeper *sweeper)
+{
+    return pthread_equal(pthread_self(), sweeper->thread);
+}
+
+/* It waits without the mutex, since users' code may start and stop sweepers meanwhile. */
+static tallis_status stop_crew(tl_part *part, tallis_error *error)
+{
+    tl_sweepers *crew = (tl_sweepers *)part;
+    for (;;) {
+        bool inside = false;
+        bool running = false;
+        pthread_mutex_lock(&crew->mutex);
+        for (const tallis_sweeper *one = crew->first; one; one = one->next)
+            inside = inside || is_own_thread(one);
+        for (tallis_sweeper *one = crew->first; one && !inside; one = one->next) {
+            interrupt(one);
+            running = running || !await_end(one, 0);
+        }
+        pthread_mutex_unlock(&crew->mutex);
+        if (inside)
+            return tl_fail(error, TALLIS_INVALID, "on_pass may not close its client");
+        if (!running)
+            return TALLIS_OK;
+        tl_poll(NULL, 0, tl_now() + INTERRUPT_INTERVAL);
+    }
+}
+
+static tallis_status close_crew(tl_part *part, tallis_error *error)
+{
+    tl_sweepers *crew = (tl_sweepers *)part;
+    tallis_status first = TALLIS_OK;
+    for (tallis_sweeper *one = crew->first, *next = NULL; one; one = next) {
+        next = one->next;
+        tallis_status status = finish(one, NULL, first == TALLIS_OK ? error : NULL);
+        first = first == TALLIS_OK ? status : first;
+    }
+    pthread_mutex_destroy(&crew->mutex);
+    free(crew);
+    return first;
+}
+
+static const tl_part_type crew_type = {
+    .create = create_crew, .stop = stop_crew, .close = close_crew};
+
+static tallis_status launch(tallis_sweeper *sweeper, tallis_error *error)
+{
+    tallis_status status;
+    tl_sweepers *crew = tl_part_shared(sweeper->client, &crew_type, &status, error);
+    if (!crew)
+        return status;
+    sweeper->crew = crew;
+    pthread_mutex_lock(&crew->mutex);
+    status = tl_thread_start(&sweeper->thread, "tallis-sweep", tl_sweeper_run, sweeper, error);
+    if (status == TALLIS_OK)
+        DL_PREPEND(crew->first, sweeper);
+    pthread_mutex_unlock(&crew->mutex);
+    return status;
+}
 
 static tallis_status prepare(tallis_sweeper *sweeper, const tallis_sweep_options *options,
                              tallis_error *error)
@@ -86,12 +162,11 @@ tallis_status tallis_sweep_start(tallis_client *client, const tallis_sweep_optio
         .client = client, .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     tallis_status status = prepare(made, options, error);
     if (status == TALLIS_OK)
-        status = tl_thread_start(&made->thread, "tallis-sweep", tl_sweeper_run, made, error);
+        status = launch(made, error);
     if (status != TALLIS_OK) {
         destroy(made);
         return status;
     }
-    tl_part_attach(client, &made->part, &sweeper_type);
     *sweeper = made;
     return TALLIS_OK;
 }
@@ -113,7 +188,7 @@ static tallis_status check_caller(const tallis_sweeper *sweeper, tallis_error *e
     if (!sweeper)
         return tl_fail(error, TALLIS_INVALID, "the sweeper is NULL");
     tallis_status status = tl_client_check(sweeper->client, error);
-    if (status == TALLIS_OK && pthread_equal(pthread_self(), sweeper->thread))
+    if (status == TALLIS_OK && is_own_thread(sweeper))
         return tl_fail(error, TALLIS_INVALID, "on_pass may not stop its sweeper or wait for it");
     return status;
 }
@@ -140,14 +215,7 @@ tallis_status tallis_sweep_stop(tallis_sweeper *sweeper, tallis_sweep_progress *
         return TALLIS_OK;
     }
     tallis_status status = check_caller(sweeper, error);
-    if (status != TALLIS_OK)
-        return status;
-    tl_part_detach(sweeper->client, &sweeper->part);
-    status = halt(sweeper, error);
-    tl_turn_give_up(&sweeper->turn);
-    tallis_sweep_progress_get(sweeper, progress);
-    destroy(sweeper);
-    return status;
+    return status == TALLIS_OK ? finish(sweeper, progress, error) : status;
 }
 
 tallis_status tallis_sweep_run(tallis_client *client, const tallis_sweep_options *options,

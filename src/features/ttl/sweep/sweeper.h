@@ -8,8 +8,17 @@
 #include "features/ttl/sweep/rule.h"
 #include "features/ttl/sweep/turn.h"
 
-struct tallis_sweeper {
+/* A client's sweepers. */
+typedef struct tl_sweepers {
     tl_part part;
+    pthread_mutex_t mutex;
+    tallis_sweeper *first;
+} tl_sweepers;
+
+struct tallis_sweeper {
+    tallis_sweeper *prev;
+    tallis_sweeper *next;
+    tl_sweepers *crew;
     tallis_client *client;
     tallis_sweep_options options; /* whose `match` is not to be used */
     tl_rule rule;

@@ -6,7 +6,6 @@
 
 #include "engine/client.h"
 #include "engine/keys.h"
-#include "features/lock/locks.h"
 
 enum {
     DEFAULT_LEASE_MS = 10000
@@ -33,9 +32,6 @@ tallis_status tl_turn_init(tl_turn *turn, tallis_client *client,
         return tl_fail(error, TALLIS_INVALID,
                        "takeover_ms is %" PRId64 ", which is not from %d ms to 100 years", lease_ms,
                        TALLIS_LOCK_TTL_MIN_MS);
-    tallis_status status;
-    if (!tl_locks_of(client, &status, error))
-        return status;
     *turn = (tl_turn){.client = client, .name = name_for(options), .lease_ms = lease_ms};
     return turn->name ? TALLIS_OK : tl_fail_memory(error);
 }

@@ -14,11 +14,8 @@ typedef struct tl_turn {
     bool warned;
 } tl_turn;
 
-/* Call this before the sweeper is attached to the client, so that it closes before the locks do. */
 tallis_status tl_turn_init(tl_turn *turn, tallis_client *client,
                            const tallis_sweep_options *options, tallis_error *error);
-
-/* Leaves a lock that is still held to tallis_close(). */
 void tl_turn_destroy(tl_turn *turn);
 
 /* Keeps or takes the turn, waiting as tallis_lock_acquire() does. Where the server refuses locks it
