@@ -41,7 +41,7 @@ def memkeys(run: Run) -> Result:
 
 def check_audit(run: Run, result: Result) -> None:
     if run.side == "peer":
-        sampled = re.findall(r"Sampled (\d+) keys", result["output"])
+        sampled = re.findall(r"Sampled (\d+) keys in", result["output"])
         expect(sampled, [str(result["total"])], "the keys sampled")
     else:
         total = json.loads(result["output"])["total"]

@@ -9,7 +9,7 @@ typedef struct visit {
     size_t first_reply;
 } visit;
 
-/* One exchange. It has the visits, then SCAN, and last the claims, which so vouch for the rest. */
+/* One exchange. It has the SCAN, the visits, and last the claims, which so vouch for the rest. */
 typedef struct page {
     tl_scan *scan;
     const tl_visitor *visitor;
@@ -17,6 +17,7 @@ typedef struct page {
     size_t commands;
     bool lists; /* false for the last page, which has no SCAN */
     size_t listing_at;
+    size_t script_at;
     tl_reply **replies;
 } page;
 
@@ -50,51 +51,68 @@ static void write_script(page *sheet)
     tl_resp_bulk(sheet->out, tl_text("EVAL"));
     tl_resp_bulk(sheet->out, sheet->visitor->script->source);
     tl_resp_int(sheet->out, 0);
-    sheet->commands++;
+    sheet->script_at = sheet->commands++;
 }
 
-/* The server's count of expired keys, read on each side of a SCAN, shows what that freed. */
-static void write_count(page *sheet)
+static bool is_last(const tl_reply *listing)
 {
-    if (!sheet->visitor->counts_freed)
-        return;
-    TL_RESP_COMMAND(sheet->out, "INFO", "stats");
-    sheet->commands++;
+    return listing && tl_slice_is(tl_reply_text(tl_reply_at(listing, 0)), "0");
 }
 
-static void write_scan(page *sheet, tl_slice cursor)
+/* Asks for the listing after `listing`, or with NULL for the first. The server's count of expired
+ * keys, read on each side of the SCAN, shows what that freed. */
+static void write_scan(const page *sheet, const tl_reply *listing)
 {
     const tl_walk *walk = sheet->scan->walk;
     tl_slice pattern = tl_buffer_slice(&walk->plan->pattern);
-    write_count(sheet);
+    if (sheet->visitor->counts_freed)
+        TL_RESP_COMMAND(sheet->out, "INFO", "stats");
     tl_resp_array(sheet->out, pattern.size > 0 ? 6 : 4);
     tl_resp_bulk(sheet->out, tl_text("SCAN"));
-    tl_resp_bulk(sheet->out, cursor);
+    tl_resp_bulk(sheet->out, listing ? tl_reply_text(tl_reply_at(listing, 0)) : tl_text("0"));
     tl_resp_bulk(sheet->out, tl_text("COUNT"));
     tl_resp_int(sheet->out, (int64_t)walk->page_size);
     if (pattern.size > 0) {
         tl_resp_bulk(sheet->out, tl_text("MATCH"));
         tl_resp_bulk(sheet->out, pattern);
     }
-    sheet->listing_at = sheet->commands++;
-    write_count(sheet);
+    if (sheet->visitor->counts_freed)
+        TL_RESP_COMMAND(sheet->out, "INFO", "stats");
 }
 
 static void write_page(page *sheet)
 {
     tl_scan *scan = sheet->scan;
+    sheet->lists = !is_last(scan->listing);
+    if (sheet->lists) {
+        sheet->listing_at = sheet->visitor->counts_freed ? 1 : 0;
+        sheet->commands = 2 * sheet->listing_at + 1;
+        if (!scan->asked_ahead)
+            write_scan(sheet, scan->listing);
+    }
+    scan->asked_ahead = false;
+
     const tl_reply *keys = tl_reply_at(scan->listing, 1);
-    tl_slice cursor = scan->listing ? tl_reply_text(tl_reply_at(scan->listing, 0)) : tl_text("0");
     tl_buffer_clear(&scan->visits);
     if (sheet->visitor->script && tl_reply_count(keys) > 0)
         write_script(sheet);
     for (size_t i = 0; i < tl_reply_count(keys); i++)
         plan_visit(sheet, tl_reply_text(tl_reply_at(keys, i)));
-    sheet->lists = !scan->listing || !tl_slice_is(cursor, "0");
-    if (sheet->lists)
-        write_scan(sheet, cursor);
     tl_claims_ask(&scan->venue.link);
     sheet->commands++;
+}
+
+/* Where there is no rate limit, the server runs the next page's SCAN while this page's answers are
+ * taken and the next one's questions written. */
+static tallis_status ask_ahead(const page *sheet, tallis_error *error)
+{
+    tl_scan *scan = sheet->scan;
+    const tl_reply *listing = sheet->lists ? sheet->replies[sheet->listing_at] : NULL;
+    if (scan->walk->plan->rate > 0 || tl_reply_count(listing) != 2 || is_last(listing))
+        return TALLIS_OK;
+    write_scan(sheet, listing);
+    scan->asked_ahead = true;
+    return tl_connection_flush(scan->venue.link.connection, error);
 }
 
 static tallis_status refusal(const tl_reply *reply, const char *subject, tallis_error *error)
@@ -195,8 +213,10 @@ tallis_status tl_scan_page(tl_scan *scan, tallis_error *error)
     tallis_status status = tl_connection_exchange(link->connection, sheet.replies, sheet.commands,
                                                   &scan->venue.wait, error);
     bool loaded_script = sheet.visitor->script && scan->visits.size > 0;
-    if (status == TALLIS_OK && loaded_script && tl_reply_is_error(sheet.replies[0]))
-        status = refusal(sheet.replies[0], "EVAL", error);
+    if (status == TALLIS_OK && loaded_script && tl_reply_is_error(sheet.replies[sheet.script_at]))
+        status = refusal(sheet.replies[sheet.script_at], "EVAL", error);
+    if (status == TALLIS_OK)
+        status = ask_ahead(&sheet, error);
     status = take_visits(&sheet, status, error);
     if (status == TALLIS_OK)
         status = tl_claims_read(&scan->claims, link, sheet.replies[sheet.commands - 1], error);

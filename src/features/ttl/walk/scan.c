@@ -71,6 +71,7 @@ static tallis_status resume(tl_scan *scan, tallis_error *error)
     tl_link *link = &scan->venue.link;
     const tl_link old = *link;
     tl_link_close(link);
+    scan->asked_ahead = false;
     renew_wait(scan);
     tallis_status status = tl_router_dial(tl_client_router(scan->walk->client), &old.address,
                                           &scan->venue.wait, link, error);
