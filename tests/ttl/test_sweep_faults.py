@@ -103,6 +103,12 @@ def test_a_cut_connection_resumes(fresh, proxy, tallis):
     assert without_ttl(fresh) == 0
 
 
+def table_bytes(node):
+    stats = node.call("MEMORY", "STATS")
+    overhead = stats[stats.index("db.0") + 1]
+    return overhead[overhead.index("overhead.hashtable.main") + 1]
+
+
 def test_a_shrinking_table_repeats_no_key(fresh, tallis):
     """The table shrinks to a few buckets, so SCAN goes back over a good part of what is left."""
     node = fresh.primary()
@@ -113,7 +119,7 @@ def test_a_shrinking_table_repeats_no_key(fresh, tallis):
     audit = tallis.start("ttl", "audit", "--json", "--rate", 300)
     under_way(audit, node, pages=5)
     node.redis.delete(*set(fresh.names()) - set(kept))
-    wait_until(lambda: node.redis.memory_stats()["db.0"]["overhead.hashtable.main"] < 2000)
+    wait_until(lambda: table_bytes(node) < 2000)
     audit.thaw()
     assert audit.wait().json["total"]["time_left"][-1]["keys"] == len(kept)
 
