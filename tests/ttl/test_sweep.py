@@ -4,8 +4,7 @@ import itertools
 import threading
 
 import pytest
-from ttl.keyspace import (fill, idle, outlive, replicate, start_without_active_expiry, stored,
-                          under_way)
+from ttl.keyspace import fill, idle, outlive, replicate, start_without_active_expiry, stored
 
 from support import Single, wait_until
 
@@ -68,20 +67,19 @@ def test_the_idle_rule_deletes_only_what_is_idle(server, tallis):
     assert server.names() == ["number", "read", "timed", "written"]
 
 
-def test_a_key_refreshed_after_it_was_listed_survives(fresh, proxy, tallis):
-    for name in ("old", "read", "timed"):
+def test_a_key_used_after_it_was_listed_survives(fresh, tallis):
+    """The pause lets SCAN and GET through, and holds scripts back."""
+    node = fresh.primary()
+    for name in ("old", "read"):
         fresh.call("SET", name, "value")
-    wait_until(lambda: idle(fresh, "timed") >= 5)
-    proxy.latency = 0.2
-    sweep = tallis.start(*DELETE, "3s", server=proxy)
-    under_way(sweep, fresh.primary(), pages=1)
-    proxy.latency = 0
-    assert fresh.primary().calls("evalsha") == 0
+    wait_until(lambda: idle(fresh, "read") >= 6)
+    node.call("CLIENT", "PAUSE", 60000, "WRITE")
+    sweep = tallis.start(*DELETE, "4s")
+    wait_until(lambda: node.calls("scan") and node.redis.info("clients")["blocked_clients"])
     fresh.call("GET", "read")
-    fresh.call("EXPIRE", "timed", 3600)
-    sweep.thaw()
+    node.call("CLIENT", "UNPAUSE")
     assert sweep.wait().json["changed"] == 1
-    assert fresh.names() == ["read", "timed"]
+    assert fresh.names() == ["read"]
 
 
 def test_the_idle_rule_refuses_without_idle_times(start, tallis):
