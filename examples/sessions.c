@@ -5,9 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
-#include <tallis/sweep.h>
 #include <tallis/tallis.h>
-#include <tallis/ttl.h>
 
 #define SESSION_MS (INT64_C(30) * 60 * 1000)
 

@@ -3,7 +3,6 @@
  *
  * It pauses between requests. Without that nearly all of them would fall between the sweep's pages,
  * and the few that waited would not show in a percentile. */
-#include <tallis/sweep.h>
 #include <time.h>
 
 #include "support/latency.h"

@@ -1,6 +1,5 @@
 /* Audits and sweepers, through the library. tests/ttl has them under faults. */
 #include <sys/wait.h>
-#include <tallis/sweep.h>
 #include <unistd.h>
 
 #include "support/api.h"
@@ -119,7 +118,8 @@ typedef struct attempt {
     test_latch latch;
 } attempt;
 
-static void try_to_close(void *context, const tallis_error *error, const tallis_sweep_progress *pass)
+static void try_to_close(void *context, const tallis_error *error,
+                         const tallis_sweep_progress *pass)
 {
     (void)error;
     (void)pass;

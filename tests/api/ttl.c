@@ -1,6 +1,5 @@
 /* The expiry of single keys and of lists. */
 #include <stdlib.h>
-#include <tallis/ttl.h>
 
 #include "support/api.h"
 

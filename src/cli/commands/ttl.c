@@ -1,7 +1,6 @@
 #include "ttl/ttl.h"
 
 #include <string.h>
-#include <tallis/ttl.h>
 
 const cli_option cli_ttl_match = {
     .name = "match", .type = CLI_TEXT, .value = "GLOB", .help = "only the keys that match"};

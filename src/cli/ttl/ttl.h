@@ -2,8 +2,6 @@
 #ifndef CLI_TTL_H
 #define CLI_TTL_H
 
-#include <tallis/sweep.h>
-
 #include "cli.h"
 
 extern const cli_option cli_ttl_match;

@@ -53,7 +53,7 @@ typedef struct tl_scan {
     tl_recent recent;
 
     tl_reply *listing; /* the latest SCAN's reply, whose keys are yet to be visited */
-    bool asked_ahead; /* the next SCAN has been sent on this connection */
+    bool asked_ahead;  /* the next SCAN has been sent on this connection */
     bool finished;
     tl_buffer visits; /* page.c's working space */
     tl_buffer replies;
