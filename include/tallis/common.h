@@ -30,6 +30,9 @@ extern "C" {
 /* The longest name, in bytes, of a key, channel, site or lock. */
 #define TALLIS_NAME_MAX 65536
 
+/* For any `wait_ms`: a wait with no end. */
+#define TALLIS_FOREVER (-1)
+
 /* After TALLIS_OUTCOME_UNKNOWN a write was applied once or not at all. After any other failure it
  * was not applied. */
 typedef enum tallis_status {

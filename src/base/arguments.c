@@ -2,14 +2,23 @@
 
 #include <inttypes.h>
 
-#include "base/clock.h"
-
 tallis_status tl_duration_check(int64_t duration_ms, const char *field, tallis_error *error)
 {
     if (duration_ms < 0 || duration_ms > TL_DURATION_MAX_MS)
         return tl_fail(error, TALLIS_INVALID, "%s is %" PRId64 ", which is %s", field, duration_ms,
                        duration_ms < 0 ? "negative" : "over 100 years");
     return TALLIS_OK;
+}
+
+tallis_status tl_wait_check(int64_t wait_ms, tl_time *end, tallis_error *error)
+{
+    *end = TL_NEVER;
+    if (wait_ms == TALLIS_FOREVER)
+        return TALLIS_OK;
+    tallis_status status = tl_duration_check(wait_ms, "wait_ms", error);
+    if (status == TALLIS_OK)
+        *end = tl_now() + wait_ms * TL_MS;
+    return status;
 }
 
 tallis_status tl_options_read(void *out, size_t size, const void *given, tallis_error *error)

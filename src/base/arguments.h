@@ -2,6 +2,7 @@
 #ifndef TL_BASE_ARGUMENTS_H
 #define TL_BASE_ARGUMENTS_H
 
+#include "base/clock.h"
 #include "base/error.h"
 
 /* Measures a name, and refuses one that is NULL, empty or over TALLIS_NAME_MAX. */
@@ -17,6 +18,9 @@ static inline tallis_status tl_name_check(const char *text, tl_slice *name, tall
 
 /* Refuses a duration that is negative or over TL_DURATION_MAX_MS. `field` names it. */
 tallis_status tl_duration_check(int64_t duration_ms, const char *field, tallis_error *error);
+
+/* The same for a `wait_ms`, which may be TALLIS_FOREVER. Gives when a wait from now would end. */
+tallis_status tl_wait_check(int64_t wait_ms, tl_time *end, tallis_error *error);
 
 /* Copies the caller's options, a struct that starts with its size, into `out`. What the caller's
  * header lacked becomes zero, as does everything if `given` is NULL. */

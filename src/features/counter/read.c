@@ -3,72 +3,43 @@
 
 #include "base/arguments.h"
 #include "base/number.h"
-#include "engine/op.h"
+#include "engine/kinds.h"
 #include "scripts.h"
-
-typedef struct read_op {
-    tl_op op;
-    int64_t value;
-} read_op;
-
-static bool joins(const tl_group *group, const tl_op *op)
-{
-    (void)group;
-    (void)op;
-    return true;
-}
-
-static void encode(const tl_group *group, tl_request *request)
-{
-    tl_request_key(request, group->first->key);
-    tl_pack_bool(&request->args, true);
-}
 
 static void decode(const tl_group *group, tl_unpack *result)
 {
     int64_t value = 0;
     bool is_integer = tl_int_parse(tl_unpack_bytes(result), &value);
-    TL_EACH (read_op, read, group) {
+    TL_EACH (tl_int_op, read, group) {
         read->value = value;
         if (!is_integer)
             tl_op_fail_reply(&read->op, tl_text("value is not an integer or out of range"));
     }
 }
 
-static void notify(tl_op *op, const tallis_error *error)
-{
-    ((tallis_int_fn *)op->callback)(op->context, error, ((read_op *)op)->value);
-}
-
 static const tl_kind read_kind = {
-    .size = sizeof(read_op),
+    .size = sizeof(tl_int_op),
     .flags = TL_KEEPS_PERSISTENT,
-    .joins = joins,
+    .joins = tl_joins_always,
     .script = &tl_script_counter_read,
-    .encode = encode,
+    .encode = tl_encode_key,
     .decode = decode,
-    .notify = notify,
+    .notify = tl_notify_int,
 };
 
 tallis_status tallis_counter_get(tallis_client *client, const char *name, int64_t *value,
                                  tallis_error *error)
 {
     tallis_status status;
-    read_op *read = tl_op_new(client, &read_kind, name, &status, error);
-    if (!read)
-        return status;
-    status = tl_call(&read->op, error);
-    if (value && status == TALLIS_OK)
-        *value = read->value;
-    tl_op_free(&read->op);
-    return status;
+    tl_int_op *read = tl_op_new(client, &read_kind, name, &status, error);
+    return read ? tl_call_int(read, value, error) : status;
 }
 
 tallis_status tallis_counter_get_async(tallis_client *client, const char *name,
                                        tallis_int_fn *callback, void *context, tallis_error *error)
 {
     tallis_status status;
-    read_op *read = tl_op_new(client, &read_kind, name, &status, error);
+    tl_int_op *read = tl_op_new(client, &read_kind, name, &status, error);
     return read ? tl_submit(&read->op, (tl_callback *)callback, context, error) : status;
 }
 
@@ -92,11 +63,11 @@ static void step_many(tl_op *op, tl_op *children)
     for (const tl_op *child = children; child; child = child->sibling) {
         if (tl_op_fail_as(op, child))
             return;
-        values[many->answered++] = ((const read_op *)child)->value;
+        values[many->answered++] = ((const tl_int_op *)child)->value;
     }
     for (size_t i = 0; i < TL_MIN(many->count - many->answered, (size_t)READS_PER_STEP); i++) {
         tallis_status status;
-        read_op *read = tl_op_new(op->client, &read_kind, many->next_name, &status, NULL);
+        tl_int_op *read = tl_op_new(op->client, &read_kind, many->next_name, &status, NULL);
         if (!read) {
             tl_op_fail(op, status, "out of memory");
             return;

@@ -1,0 +1,46 @@
+#include "engine/kinds.h"
+
+bool tl_joins_always(const tl_group *group, const tl_op *op)
+{
+    (void)group;
+    (void)op;
+    return true;
+}
+
+void tl_encode_key(const tl_group *group, tl_request *request)
+{
+    tl_request_key(request, group->first->key);
+    tl_pack_bool(&request->args, true);
+}
+
+void tl_decode_nothing(const tl_group *group, tl_unpack *result)
+{
+    (void)group;
+    (void)result;
+}
+
+void tl_notify_done(tl_op *op, const tallis_error *error)
+{
+    ((tallis_done_fn *)op->callback)(op->context, error);
+}
+
+void tl_notify_int(tl_op *op, const tallis_error *error)
+{
+    ((tallis_int_fn *)op->callback)(op->context, error, ((tl_int_op *)op)->value);
+}
+
+tallis_status tl_call_done(tl_op *op, tallis_error *error)
+{
+    tallis_status status = tl_call(op, error);
+    tl_op_free(op);
+    return status;
+}
+
+tallis_status tl_call_int(tl_int_op *op, int64_t *value, tallis_error *error)
+{
+    tallis_status status = tl_call(&op->op, error);
+    if (value && status == TALLIS_OK)
+        *value = op->value;
+    tl_op_free(&op->op);
+    return status;
+}

@@ -1,0 +1,31 @@
+/* Pieces that many kinds share. */
+#ifndef TL_ENGINE_KINDS_H
+#define TL_ENGINE_KINDS_H
+
+#include "engine/op.h"
+
+/* A `joins` for ops that need nothing in common but their key. */
+bool tl_joins_always(const tl_group *group, const tl_op *op);
+
+/* An `encode` for a script that needs only the key. */
+void tl_encode_key(const tl_group *group, tl_request *request);
+
+/* A `decode` for a script whose success says it all. */
+void tl_decode_nothing(const tl_group *group, tl_unpack *result);
+
+/* A `notify` for a tallis_done_fn. */
+void tl_notify_done(tl_op *op, const tallis_error *error);
+
+/* An op whose result is one integer, and its `notify`, for a tallis_int_fn. */
+typedef struct tl_int_op {
+    tl_op op;
+    int64_t value;
+} tl_int_op;
+
+void tl_notify_int(tl_op *op, const tallis_error *error);
+
+/* Each runs the op as tl_call() does, and frees it. *value, if wanted, is set on success. */
+tallis_status tl_call_done(tl_op *op, tallis_error *error);
+tallis_status tl_call_int(tl_int_op *op, int64_t *value, tallis_error *error);
+
+#endif
