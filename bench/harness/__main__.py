@@ -11,6 +11,7 @@ from support import ROOT
 
 from . import report
 from .measure import measure, startup
+from .publish import publish
 from .servers import SERVERS
 from .workload import Failure, Workload
 
@@ -29,6 +30,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--busy", type=int, default=0, metavar="N", help="busy threads to compete with")
     add("--scale", type=float, default=1, metavar="N", help="multiplies each workload's size")
     add("--startup", action="store_true", help="time each command against `redis-cli PING`")
+    add("--publish", action="store_true", help="put the results in docs/performance.md")
     parser.set_defaults(build=Path(os.environ["BENCH_BUILD"]))
     return parser
 
@@ -56,6 +58,7 @@ def main() -> int:
         return 0
 
     status = 0
+    run = []
     if not options.json:
         print(f"On {SERVERS[options.on]}. Medians; CPU is per operation.\n{report.HEADING}")
     for workload in workloads:
@@ -70,6 +73,9 @@ def main() -> int:
         else:
             print(report.as_json(measured) if options.json else report.as_table(measured))
             sys.stdout.flush()
+            run.append(measured)
+    if options.publish and status == 0:
+        publish(run)
     return status
 
 

@@ -16,7 +16,7 @@ def _row(label: str, rate: str, ratio: str, figures: list[str]) -> str:
 HEADING = _row("", "per second", "ratio", list(_COLUMNS.values()))
 
 
-def _duration(microseconds: float | None) -> str:
+def duration(microseconds: float | None) -> str:
     if microseconds is None:
         return "-"
     for unit, size in (("s", 1e6), ("ms", 1e3), ("us", 1.0)):
@@ -26,7 +26,7 @@ def _duration(microseconds: float | None) -> str:
 
 
 def _result_row(label: str, result: Result, ratio: str) -> str:
-    figures = [_duration(result.get(name)) for name in _COLUMNS]
+    figures = [duration(result.get(name)) for name in _COLUMNS]
     return _row(f"  {label}", f"{result['rate']:,.0f}", ratio, figures)
 
 
@@ -34,7 +34,7 @@ def as_table(measured: Measurement) -> str:
     workload = measured.workload
     title = f"{workload.name}: target {workload.target:g}x"
     if measured.round_trip_us:
-        title += f", round trip {_duration(measured.round_trip_us)}"
+        title += f", round trip {duration(measured.round_trip_us)}"
     ours = [_result_row(f"Tallis {mode}", result, f"{result['rate'] / measured.peer['rate']:.2f}x")
             for mode, result in measured.ours.items()]
     return "\n".join([title, *ours, _result_row(workload.peer_name, measured.peer, "")])
