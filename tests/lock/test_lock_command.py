@@ -94,8 +94,8 @@ def test_a_stale_token_writes_nothing(server, tallis):
 
 @pytest.mark.builds("asan", "tsan")
 def test_the_lease_is_renewed_and_signals_are_passed_on(server, tallis):
-    holder, _ = hold(tallis, "--ttl", "2s", "--kill-after", "0",
-                     script="trap 'echo usr1' USR1; trap 'exit 9' TERM; echo; while :; do read x; done")
+    script = "trap 'echo usr1' USR1; trap 'exit 9' TERM; echo; while :; do read x; done"
+    holder, _ = hold(tallis, "--ttl", "2s", "--kill-after", "0", script=script)
     ends = server.primary().redis.time()[0] + 3
     wait_until(lambda: server.primary().redis.time()[0] >= ends, "the first lease to end")
     holder.signal(signal.SIGUSR1)

@@ -21,5 +21,6 @@ return batch.read(group.each(2, function(_, k)
         return { 0, waiters, 0, 0, "" }
     end
     holder = string.match(holder, "^h?tallis:%d+:[^:]+:%d+:(.*)") or holder
-    return { holders, waiters, permits or false, call("PTTL", key), string.sub(holder, 1, SHOWN_MAX) }
+    holder = string.sub(holder, 1, SHOWN_MAX)
+    return { holders, waiters, permits or false, call("PTTL", key), holder }
 end))

@@ -120,7 +120,8 @@ static inline tl_slice tl_lock_owner_of(const tallis_lock *lock)
 }
 
 /* The handle that has `task` as this member. */
-#define TL_LOCK_OF(task, member) ((tallis_lock *)(void *)((char *)(task) - offsetof(tallis_lock, member)))
+#define TL_LOCK_OF(task, member)                                                                   \
+    ((tallis_lock *)(void *)((char *)(task)-offsetof(tallis_lock, member)))
 
 #define TL_SHOW_HANDLE(lock) TL_SHOW_LOCK((lock)->locks->client, (lock)->key)
 
