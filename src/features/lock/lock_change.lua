@@ -28,18 +28,12 @@ end
 
 return batch.once(function(arguments)
     local count, apply = #arguments, nil
-    local crowded = true
-    if count > 1 then
-        local ledgers = {}
-        for i = 1, count do
-            ledgers[i] = keys[2 * i + 1]
-        end
-        crowded = command("EXISTS", unpack(ledgers)) ~= 0
-    end
+    local released = count > 1 and require("lock_bulk")(arguments)
+    local crowded = not released
     for i = 1, count do
         local argument, key, ledger = arguments[i], keys[2 * i], keys[2 * i + 1]
-        local result
-        if not crowded or command("EXISTS", ledger) == 0 then
+        local result = released and released[i]
+        if not result and (not crowded or command("EXISTS", ledger) == 0) then
             if type(argument) == "string" then
                 result = command("GET", key) == argument and command("DEL", key) == 1
             elseif argument[1] == TAKE then
