@@ -45,6 +45,18 @@ static bool refuse(tl_engine *engine, const tl_node *node, tl_batch *batch)
     return true;
 }
 
+/* A write with no receipt that was refused is not sent again until it is known that no later one,
+ * which was already on its way, has run. */
+static bool may_be_overtaken(const tl_batch *batch)
+{
+    if (batch->number == 0 || !(batch->kind->flags & TL_AT_MOST_ONCE))
+        return false;
+    const tl_batch *later = batch->after;
+    while (later && later->state != TL_BATCH_SENT)
+        later = later->after;
+    return later != NULL;
+}
+
 /* A batch follows the one before it down the same connection. */
 static bool is_next_in_line(const tl_batch *batch, const tl_node *node)
 {
@@ -93,7 +105,7 @@ static void offer(tl_engine *engine, tl_batch *batch)
         node->errand.wanted = true;
     } else if (engine->now < batch->retry_at) {
         tl_engine_wake_at(engine, batch->retry_at);
-    } else if (is_next_in_line(batch, node)) {
+    } else if (is_next_in_line(batch, node) && !may_be_overtaken(batch)) {
         tl_replication_inspect(engine, node);
         if (!refuse(engine, node, batch))
             send_batch(engine, node, batch);
