@@ -4,8 +4,8 @@
 
 #include "engine/callbacks.h"
 #include "engine/client.h"
-#include "engine/driver.h"
-#include "engine/engine.h"
+#include "engine/core/driver.h"
+#include "engine/core/engine.h"
 #include "engine/load.h"
 #include "engine/parts.h"
 #include "engine/timers.h"

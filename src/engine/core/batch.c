@@ -1,0 +1,188 @@
+#include "engine/core/batch.h"
+
+#include <stdlib.h>
+#include <utlist.h>
+
+#include "base/random.h"
+#include "engine/core/engine.h"
+
+enum {
+    SPARES_MAX = 32
+};
+
+#define FIRST_PAUSE TL_MS
+#define LONGEST_PAUSE (50 * TL_MS)
+
+static void batch_free(tl_batch *batch)
+{
+    tl_buffer_free(&batch->groups);
+    tl_buffer_free(&batch->request.resp);
+    tl_buffer_free(&batch->request.args);
+    free(batch);
+}
+
+void tl_batch_recycle(tl_engine *engine, tl_batch *batch)
+{
+    if (engine->spare_count == SPARES_MAX) {
+        batch_free(batch);
+        return;
+    }
+    tl_buffer_clear(&batch->groups);
+    tl_buffer_clear(&batch->request.resp);
+    tl_buffer_clear(&batch->request.args);
+    *batch = (tl_batch){
+        .next = engine->spares,
+        .groups = batch->groups,
+        .request = {.resp = batch->request.resp, .args = batch->request.args},
+    };
+    engine->spares = batch;
+    engine->spare_count++;
+}
+
+void tl_batch_free_spares(tl_engine *engine)
+{
+    while (engine->spares) {
+        tl_batch *batch = engine->spares;
+        engine->spares = batch->next;
+        batch_free(batch);
+    }
+}
+
+static tl_batch *allocate(tl_engine *engine, const tl_kind *kind, tl_track *track)
+{
+    tl_batch *batch = engine->spares ? engine->spares : calloc(1, sizeof *batch);
+    if (!batch)
+        return NULL;
+    if (engine->spares) {
+        engine->spares = batch->next;
+        engine->spare_count--;
+    }
+    if (!tl_buffer_reserve(&batch->groups, sizeof(tl_group))) {
+        batch_free(batch);
+        return NULL;
+    }
+    batch->kind = kind;
+    batch->track = track;
+    batch->earliest = TL_NEVER;
+    return batch;
+}
+
+/* `successor` is NULL for the end of the track. */
+static void link_before(tl_engine *engine, tl_batch *batch, tl_batch *successor)
+{
+    tl_batch **place = successor ? &successor->before : &batch->track->last;
+    batch->before = *place;
+    batch->after = successor;
+    *place = batch;
+    if (batch->before)
+        batch->before->after = batch;
+    DL_PREPEND_ELEM(engine->batches, successor, batch);
+}
+
+static void unlink_batch(tl_engine *engine, tl_batch *batch)
+{
+    *(batch->after ? &batch->after->before : &batch->track->last) = batch->before;
+    if (batch->before)
+        batch->before->after = batch->after;
+    if (batch->number != 0 && batch->kind->flags & TL_ONCE)
+        batch->track->lanes &= ~(UINT64_C(1) << batch->lane);
+    DL_DELETE(engine->batches, batch);
+}
+
+tl_batch *tl_batch_new(tl_engine *engine, const tl_kind *kind, tl_track *track)
+{
+    tl_batch *batch = allocate(engine, kind, track);
+    if (batch)
+        link_before(engine, batch, NULL);
+    return batch;
+}
+
+void tl_batch_set_state(tl_engine *engine, tl_batch *batch, tl_batch_state state)
+{
+    engine->parked -= batch->state == TL_BATCH_PARKED;
+    engine->parked += state == TL_BATCH_PARKED;
+    batch->state = state;
+    if (state != TL_BATCH_CONFIRMING) {
+        tl_reply_free(batch->reply);
+        batch->reply = NULL;
+    }
+}
+
+bool tl_batch_seal(tl_engine *engine, tl_batch *batch)
+{
+    tl_request *request = &batch->request;
+    if (batch->kind->script)
+        tl_pack_array(&request->args, tl_batch_size(batch));
+    for (size_t i = 0; i < tl_batch_size(batch); i++)
+        batch->kind->encode(tl_batch_group(batch, i), request);
+    if (request->resp.failed || request->args.failed) {
+        tl_batch_fail(engine, batch, TALLIS_NO_RESOURCES, "out of memory");
+        return false;
+    }
+    tl_batch_set_state(engine, batch, TL_BATCH_PARKED);
+    return true;
+}
+
+void tl_batch_retry(tl_engine *engine, tl_batch *batch)
+{
+    batch->retry_at = engine->now + tl_backoff(++batch->failures, FIRST_PAUSE, LONGEST_PAUSE);
+    tl_batch_set_state(engine, batch, TL_BATCH_PARKED);
+}
+
+static void finish_group(tl_engine *engine, const tl_group *group)
+{
+    for (tl_op *op = group->first; op;) {
+        tl_op *next = op->next;
+        tl_engine_finish(engine, op);
+        op = next;
+    }
+}
+
+void tl_batch_finish(tl_engine *engine, tl_batch *batch)
+{
+    bool expected = batch->state == TL_BATCH_SENT || batch->state == TL_BATCH_CONFIRMING;
+    tl_batch_set_state(engine, batch, TL_BATCH_ABANDONED);
+    unlink_batch(engine, batch);
+    for (size_t i = 0; i < tl_batch_size(batch); i++)
+        finish_group(engine, tl_batch_group(batch, i));
+    if (!expected)
+        tl_batch_recycle(engine, batch);
+}
+
+void tl_batch_fail(tl_engine *engine, tl_batch *batch, tallis_status status, const char *format,
+                   ...)
+{
+    tallis_error failure;
+    va_list arguments;
+    va_start(arguments, format);
+    tl_error_vset(&failure, status, format, arguments);
+    va_end(arguments);
+    if (batch->in_doubt && batch->kind->flags & TL_WRITES)
+        tl_error_set(&failure, TALLIS_OUTCOME_UNKNOWN, "outcome unknown: %s", failure.message);
+
+    for (size_t i = 0; i < tl_batch_size(batch); i++) {
+        TL_EACH (tl_op, op, tl_batch_group(batch, i))
+            tl_op_fail(op, failure.status, "%s", failure.message);
+    }
+    tl_batch_finish(engine, batch);
+}
+
+void tl_batch_split(tl_engine *engine, tl_batch *batch)
+{
+    for (size_t i = 0; i < tl_batch_size(batch); i++) {
+        const tl_group *group = tl_batch_group(batch, i);
+        tl_batch *part = allocate(engine, batch->kind, batch->track);
+        if (!part) {
+            TL_EACH (tl_op, op, group)
+                tl_op_fail(op, TALLIS_NO_RESOURCES, "out of memory");
+            finish_group(engine, group);
+            continue;
+        }
+        link_before(engine, part, batch);
+        tl_buffer_append(&part->groups, group, sizeof *group);
+        part->deadline = batch->deadline;
+        tl_batch_seal(engine, part);
+    }
+    batch->groups.size = 0;
+    tl_batch_finish(engine, batch);
+}

@@ -1,0 +1,154 @@
+#include "engine/core/dispatch.h"
+
+#include "engine/core/grouping.h"
+#include "engine/core/replication.h"
+#include "engine/core/wire.h"
+
+/* Ops that find the window full wait, and so combine. A near server gets a small window and large
+ * batches. A far one gets a large window, so that a call waits little more than its round trip. */
+enum {
+    WINDOW_MAX = 32,
+    BULK = 128 /* with this many ops about, one more round keeps the server busy meanwhile */
+};
+#define TIME_PER_ROUND (125 * TL_US)
+
+bool tl_dispatch_has_room(const tl_engine *engine, const tl_node *node)
+{
+    size_t window = (size_t)TL_MIN(TL_MAX(engine->round_trip / TIME_PER_ROUND, 1), WINDOW_MAX);
+    return node->rounds < window + (engine->active > BULK);
+}
+
+static bool may_evict(const tl_engine *engine, const tl_node *node, const tl_kind *kind)
+{
+    tl_eviction eviction = node->link.facts.eviction;
+    if (eviction == TL_EVICTS_NOTHING || engine->settings->allows_eviction)
+        return false;
+    return kind->flags & TL_KEEPS_VOLATILE ||
+           (kind->flags & TL_KEEPS_PERSISTENT && eviction == TL_EVICTS_ANYTHING);
+}
+
+/* Fails a batch whose promises this server cannot keep. */
+static bool refuse(tl_engine *engine, const tl_node *node, tl_batch *batch)
+{
+    if (may_evict(engine, node, batch->kind))
+        tl_batch_fail(engine, batch, TALLIS_UNSAFE_SERVER,
+                      "%s may evict this data, since its maxmemory-policy is %s: set that to "
+                      "noeviction, or accept the risk with eviction=allow in the URL",
+                      tl_address_show(&node->address).text, node->link.facts.policy);
+    else if (tl_replication_applies(node, batch) && !node->link.facts.allows_wait)
+        tl_batch_fail(engine, batch, TALLIS_DENIED,
+                      "%s has a replica but denies the WAIT command: allow +wait, or accept "
+                      "unreplicated writes with durability=primary in the URL",
+                      tl_address_show(&node->address).text);
+    else
+        return false;
+    return true;
+}
+
+/* A write with no receipt that was refused is not sent again until it is known that no later one,
+ * which was already on its way, has run. */
+static bool may_be_overtaken(const tl_batch *batch)
+{
+    if (batch->number == 0 || !(batch->kind->flags & TL_AT_MOST_ONCE))
+        return false;
+    const tl_batch *later = batch->after;
+    while (later && later->state != TL_BATCH_SENT)
+        later = later->after;
+    return later != NULL;
+}
+
+/* A batch follows the one before it down the same connection. */
+static bool is_next_in_line(const tl_batch *batch, const tl_node *node)
+{
+    const tl_batch *before = batch->before;
+    return !before || (before->state != TL_BATCH_PARKED && before->sent_to == node);
+}
+
+static bool take_number(tl_engine *engine, tl_batch *batch)
+{
+    if (batch->kind->flags & TL_ONCE) {
+        tl_track *track = batch->track;
+        if (track->lanes == UINT64_MAX)
+            return false;
+        batch->lane = (unsigned)__builtin_ctzll(~track->lanes);
+        track->lanes |= UINT64_C(1) << batch->lane;
+    }
+    batch->number = ++engine->last_number;
+    return true;
+}
+
+static void send_batch(tl_engine *engine, tl_node *node, tl_batch *batch)
+{
+    bool resend = batch->number != 0;
+    if (!resend && !take_number(engine, batch))
+        return;
+    if ((batch->asked && !tl_node_expect(engine, node, TL_EXPECT_ASKING, 1, NULL)) ||
+        !tl_node_expect(engine, node, TL_EXPECT_BATCH,
+                        batch->kind->script ? 1 : batch->request.commands, batch))
+        return;
+    tl_wire_write(engine, node, batch);
+    tl_batch_set_state(engine, batch, TL_BATCH_SENT);
+    batch->sent_to = node;
+    batch->asked = NULL;
+    batch->awaits_replica = tl_replication_applies(node, batch);
+    node->needs_wait |= batch->awaits_replica;
+    tl_total_add(resend ? &engine->totals.retries : &engine->totals.batches, 1);
+}
+
+static void offer(tl_engine *engine, tl_batch *batch)
+{
+    tl_node *node = batch->asked ? batch->asked : batch->track->node;
+    if (!node->mapped) {
+        tl_batch_fail(engine, batch, TALLIS_UNAVAILABLE, "%s is no longer a primary",
+                      tl_address_show(&node->address).text);
+    } else if (!tl_node_is_usable(node)) {
+        node->errand.wanted = true;
+    } else if (engine->now < batch->retry_at) {
+        tl_engine_wake_at(engine, batch->retry_at);
+    } else if (is_next_in_line(batch, node) && !may_be_overtaken(batch)) {
+        tl_replication_inspect(engine, node);
+        if (!refuse(engine, node, batch))
+            send_batch(engine, node, batch);
+    }
+}
+
+static void offer_from(tl_engine *engine, tl_batch *batch)
+{
+    while (batch && engine->parked > 0) {
+        tl_batch *next = batch->next;
+        if (batch->state == TL_BATCH_PARKED)
+            offer(engine, batch);
+        batch = next;
+    }
+}
+
+static void end_round(tl_engine *engine, tl_node *node)
+{
+    if (node->needs_wait)
+        tl_replication_ask(engine, node);
+    if (node->round_open) {
+        tl_node_expectation(node, tl_node_owed(node) - 1)->ends_round = true;
+        node->rounds++;
+        node->round_open = false;
+    }
+    tallis_error cause;
+    if (node->link.connection && tl_connection_flush(node->link.connection, &cause) != TALLIS_OK)
+        tl_node_disconnect(engine, node, "%s", cause.message);
+}
+
+static bool can_start_round(const tl_engine *engine, const tl_node *node)
+{
+    return tl_node_is_usable(node) && node->waiting.first && tl_dispatch_has_room(engine, node);
+}
+
+void tl_dispatch(tl_engine *engine)
+{
+    offer_from(engine, engine->batches);
+    for (tl_node *node = engine->nodes; node; node = node->next) {
+        do {
+            if (can_start_round(engine, node))
+                offer_from(engine, tl_grouping_build(engine, &node->waiting));
+            end_round(engine, node);
+        } while (can_start_round(engine, node));
+    }
+}

@@ -1,0 +1,104 @@
+/* The engine: every op that is under way, and the connections that carry them. Only the driver
+ * touches it, so it has no locks. */
+#ifndef TL_ENGINE_CORE_ENGINE_H
+#define TL_ENGINE_CORE_ENGINE_H
+
+#include "engine/callbacks.h"
+#include "engine/core/node.h"
+
+/* Written by the driver and read by anyone. */
+typedef struct tl_totals {
+    _Atomic(uint64_t) operations;
+    _Atomic(uint64_t) batches;
+    _Atomic(uint64_t) retries;
+    _Atomic(uint64_t) reconnects;
+} tl_totals;
+
+static inline void tl_total_add(_Atomic(uint64_t) *total, uint64_t amount)
+{
+    uint64_t sum = atomic_load_explicit(total, memory_order_relaxed) + amount;
+    atomic_store_explicit(total, sum, memory_order_relaxed);
+}
+
+struct tl_engine {
+    tallis_client *client;
+    const tl_settings *settings;
+    tl_router *router;
+    int bell;   /* wakes the driver */
+    int cancel; /* ends the errands */
+    tl_listener listener;
+    atomic_bool cluster;
+    atomic_bool giving_up;
+
+    alignas(TL_CACHE_LINE) tl_totals totals;
+    tl_time now;
+    tl_time round_trip; /* about the shortest of late */
+    size_t active;      /* ops taken in and not yet finished */
+    tl_queue ready;     /* to be routed, or to take their next step */
+    tl_queue unrouted;  /* waiting for the first map */
+    tl_tasks deliveries;
+
+    tl_map *map;
+    unsigned map_version;
+    tl_track *tracks; /* one for each slot of a Cluster, and otherwise one */
+    tl_node *nodes;
+    size_t node_count;
+    struct pollfd *polled; /* one for each node, and the bell */
+    tl_errand survey;      /* gets a new map */
+    tallis_error trouble;  /* why there is no map */
+
+    tl_batch *batches; /* unresolved, oldest first */
+    size_t parked;     /* of those, how many are waiting to be sent */
+    tl_batch *spares;
+    size_t spare_count;
+    struct tl_grouping *grouping;
+    tl_buffer scratch;
+    uint64_t last_number;
+    bool has_seen_eviction; /* on any server, since a new primary counts from 0 */
+    tl_time horizon;        /* the latest deadline of any batch with a receipt */
+
+    tl_time expires_at; /* no op's deadline is earlier */
+    tl_time wakes_at;   /* when something else is due */
+    tl_time polled_at;
+};
+
+/* Destroy the engine whether or not this succeeds. A zeroed one may be destroyed too. */
+tallis_status tl_engine_init(tl_engine *engine, tallis_client *client, tallis_error *error);
+void tl_engine_destroy(tl_engine *engine);
+
+/* Takes over the link, which may have no connection, that came with the router's map. */
+void tl_engine_adopt(tl_engine *engine, tl_link *link);
+
+/* Takes in a list of ops, sends what can be sent, and does whatever is due. Never blocks. */
+void tl_engine_send(tl_engine *engine, tl_op *arrivals);
+
+/* Reads replies, waiting for them until `until` (not at all if that is 0), until the bell rings or
+ * until something is due. Returns whether tl_engine_send() has anything to do. */
+bool tl_engine_receive(tl_engine *engine, tl_time until);
+
+/* Whether a new op might be sent before another reply comes. */
+bool tl_engine_has_room(const tl_engine *engine);
+
+static inline bool tl_engine_is_idle(const tl_engine *engine)
+{
+    return engine->active == 0;
+}
+
+/* For the engine's other files. */
+
+static inline void tl_engine_wake_at(tl_engine *engine, tl_time time)
+{
+    engine->wakes_at = TL_MIN(engine->wakes_at, time);
+}
+
+/* The engine may not touch the op again. */
+static inline void tl_engine_finish(tl_engine *engine, tl_op *op)
+{
+    engine->active--;
+    op->finish(op);
+}
+
+/* Fails and finishes all the ops of a queue. */
+void tl_engine_fail_all(tl_engine *engine, tl_queue *queue, const tallis_error *failure);
+
+#endif

@@ -1,0 +1,237 @@
+#include "engine/core/replies.h"
+
+#include "engine/core/replication.h"
+#include "engine/core/routing.h"
+#include "engine/core/wire.h"
+#include "engine/keys.h"
+#include "engine/refusal.h"
+
+/* The estimate of the round trip falls at once, and rises by this share with each slower reply. */
+enum {
+    ROUND_TRIP_DRIFT = 64
+};
+
+static void retry_refused(tl_engine *engine, tl_node *node, tl_batch *batch, tl_refusal refusal,
+                          tl_slice text)
+{
+    if (refusal == TL_REFUSAL_NO_SCRIPT)
+        batch->with_source = true;
+    else if (refusal == TL_REFUSAL_MOVED || refusal == TL_REFUSAL_ASK)
+        tl_routing_redirect(engine, node, batch, text, refusal == TL_REFUSAL_MOVED);
+    if (refusal != TL_REFUSAL_NO_SCRIPT && !tl_slice_has(text, "TALLISEARLY"))
+        tl_error_set(&node->trouble, TALLIS_UNAVAILABLE, "%s answered: %.*s",
+                     tl_address_show(&node->address).text, TL_SHOW(text));
+    engine->survey.wanted |= refusal == TL_REFUSAL_CLUSTER_DOWN;
+    tl_batch_retry(engine, batch);
+}
+
+/* Returns false if the connection must go. */
+static bool handle_script_error(tl_engine *engine, tl_node *node, tl_batch *batch, tl_slice text)
+{
+    tl_refusal refusal = tl_refusal_of(text);
+    tl_slice plain = tl_refusal_text(text);
+    tl_slice key = tl_batch_key(batch);
+    if (refusal == TL_REFUSAL_LATE && batch->in_doubt) {
+        tl_batch_fail(engine, batch, TALLIS_UNAVAILABLE,
+                      "a reply was lost, and %s may have evicted or expired its receipt",
+                      tl_address_show(&node->address).text);
+    } else if (refusal >= TL_REFUSAL_LATE) {
+        /* A batch that is late at its first try shows that the server's clock has jumped. A new
+         * connection reads it again. */
+        retry_refused(engine, node, batch, refusal, plain);
+        return refusal != TL_REFUSAL_LATE && refusal != TL_REFUSAL_RECONNECT;
+    } else if (refusal == TL_REFUSAL_FORBIDDEN && !batch->in_doubt && tl_batch_size(batch) > 1) {
+        tl_batch_split(engine, batch);
+    } else if (refusal == TL_REFUSAL_FORBIDDEN && tl_slice_has(text, "key")) {
+        tl_batch_fail(engine, batch, TALLIS_DENIED,
+                      "%.*s (it needs the key '%.*s' and the keys '%s" TL_OWN_KEYS "*')",
+                      TL_SHOW(plain), TL_SHOW_NAME(key), engine->settings->prefix);
+    } else {
+        batch->in_doubt |= refusal == TL_REFUSAL_NONE;
+        tl_batch_fail(engine, batch, tl_refusal_status(text), "key '%.*s': %.*s", TL_SHOW_NAME(key),
+                      TL_SHOW(plain));
+    }
+    return true;
+}
+
+/* A read that passed an earlier write, while that was being retried, did not see it. */
+static bool has_overtaken_write(const tl_batch *batch)
+{
+    if (batch->kind->flags & TL_WRITES)
+        return false;
+    for (const tl_batch *earlier = batch->before; earlier; earlier = earlier->before) {
+        if (earlier->kind->flags & TL_WRITES && earlier->state != TL_BATCH_CONFIRMING)
+            return true;
+    }
+    return false;
+}
+
+static void note_success(tl_node *node)
+{
+    node->errand.failures = 0;
+    if (node->unconfirmed_since == 0 && !node->retiring)
+        node->trouble.status = TALLIS_OK;
+}
+
+static bool handle_script(tl_engine *engine, tl_node *node, tl_batch *batch, tl_reply **reply)
+{
+    if (tl_reply_is_error(*reply))
+        return handle_script_error(engine, node, batch, tl_reply_text(*reply));
+    note_success(node);
+    if (has_overtaken_write(batch)) {
+        tl_batch_retry(engine, batch);
+    } else if (batch->awaits_replica || tl_replication_applies(node, batch)) {
+        tl_replication_hold(engine, node, batch, reply);
+    } else {
+        tl_wire_decode(batch, *reply);
+        tl_batch_finish(engine, batch);
+    }
+    return true;
+}
+
+/* A transaction's commands answer with a status until its EXEC, so any other answer has run. */
+static bool may_send_again(const tl_batch *batch, tl_reply *const *replies, size_t count)
+{
+    for (size_t i = 0; i < count && batch->kind->flags & TL_AT_MOST_ONCE; i++) {
+        if (!tl_reply_is_error(replies[i]) && tl_reply_type_of(replies[i]) != TL_REPLY_STATUS)
+            return false;
+    }
+    return tl_reply_is_error(replies[count - 1]);
+}
+
+/* There is one. Later errors may be its consequences, or a user's script's own words. */
+static tl_slice first_error(tl_reply *const *replies)
+{
+    while (!tl_reply_is_error(*replies))
+        replies++;
+    return tl_reply_text(*replies);
+}
+
+/* With no receipt to make this batch wait, the order on its key is kept by failing what it passed.
+ */
+static void fail_overtaken(tl_engine *engine, const tl_node *node, const tl_batch *batch)
+{
+    tl_batch *earlier = engine->parked > 1 ? batch->before : NULL;
+    while (earlier) {
+        tl_batch *next = earlier->before;
+        if (earlier->kind == batch->kind && earlier->state == TL_BATCH_PARKED &&
+            tl_slice_equal(tl_batch_key(earlier), tl_batch_key(batch)))
+            tl_batch_fail(engine, earlier, TALLIS_UNAVAILABLE,
+                          "%s refused the call for a moment, and has run a later one since",
+                          tl_address_show(&node->address).text);
+        earlier = next;
+    }
+}
+
+static bool handle_commands(tl_engine *engine, tl_node *node, tl_batch *batch, tl_reply **replies,
+                            size_t count)
+{
+    bool repeatable = may_send_again(batch, replies, count);
+    tl_slice text = repeatable ? first_error(replies) : tl_text("");
+    tl_refusal refusal = repeatable ? tl_refusal_of(text) : TL_REFUSAL_NONE;
+    if (refusal >= TL_REFUSAL_PASSING && refusal != TL_REFUSAL_NO_SCRIPT) {
+        retry_refused(engine, node, batch, refusal, text);
+        return refusal != TL_REFUSAL_RECONNECT;
+    }
+    note_success(node);
+    if (has_overtaken_write(batch)) {
+        tl_batch_retry(engine, batch);
+    } else {
+        if (batch->kind->flags & TL_AT_MOST_ONCE && !repeatable)
+            fail_overtaken(engine, node, batch);
+        batch->kind->read(tl_batch_group(batch, 0), replies, count);
+        tl_batch_finish(engine, batch);
+    }
+    return true;
+}
+
+static bool handle_batch(tl_engine *engine, tl_node *node, tl_batch *batch, tl_reply **replies,
+                         size_t count)
+{
+    if (batch->state == TL_BATCH_ABANDONED) {
+        tl_batch_recycle(engine, batch);
+        return true;
+    }
+    tl_batch_set_state(engine, batch, TL_BATCH_PARKED);
+    return batch->kind->script ? handle_script(engine, node, batch, replies)
+                               : handle_commands(engine, node, batch, replies, count);
+}
+
+static void measure_round_trip(tl_engine *engine, tl_time sample)
+{
+    engine->round_trip += engine->round_trip / ROUND_TRIP_DRIFT + 1;
+    engine->round_trip = TL_MIN(engine->round_trip, sample);
+}
+
+/* Handles the oldest expectation's replies. Returns false if the connection must go. */
+static bool handle(tl_engine *engine, tl_node *node, tl_reply **replies)
+{
+    tl_expectation due = *tl_node_expectation(node, 0);
+    tl_node_answered(node);
+    if (due.ends_round)
+        measure_round_trip(engine, engine->now - due.sent_at);
+
+    switch (due.what) {
+    case TL_EXPECT_BATCH:
+        return handle_batch(engine, node, due.batch, replies, due.replies);
+    case TL_EXPECT_WAIT:
+        return tl_replication_answered(engine, node, replies[0]);
+    case TL_EXPECT_FACTS:
+        return tl_replication_inspected(engine, node, replies, due.sent_at);
+    default:
+        return true;
+    }
+}
+
+static bool is_out_of_step(const tl_batch *batch, const tl_reply *reply)
+{
+    return batch && batch->state == TL_BATCH_SENT && batch->kind->script &&
+           !tl_reply_is_error(reply) && !tl_wire_matches(batch, reply);
+}
+
+static tallis_status take_reply(tl_engine *engine, tl_node *node, tl_reply *reply,
+                                tallis_error *error)
+{
+    if (tl_node_owed(node) == 0 || !tl_buffer_reserve(&node->replies, sizeof(void *))) {
+        tl_reply_free(reply);
+        return tl_fail(error, TALLIS_UNAVAILABLE, "there was no place for one of its replies");
+    }
+    tl_buffer_append(&node->replies, &reply, sizeof(void *));
+    size_t count = node->replies.size / sizeof(void *);
+    if (count < tl_node_expectation(node, 0)->replies)
+        return TALLIS_OK;
+
+    tl_reply **replies = (tl_reply **)(void *)node->replies.data;
+    tallis_status status = TALLIS_OK;
+    if (is_out_of_step(tl_node_expectation(node, 0)->batch, replies[0])) {
+        status = tl_fail(error, TALLIS_UNAVAILABLE, "its replies are out of step");
+    } else if (!handle(engine, node, replies) && !node->retiring) {
+        node->retiring = true;
+        tl_error_set(&node->trouble, TALLIS_UNAVAILABLE, "%s",
+                     tl_reply_is_error(replies[0]) ? tl_reply_text(replies[0]).data
+                                                   : "it has become a replica");
+    }
+    tl_replies_free(replies, count);
+    tl_buffer_clear(&node->replies);
+    return status;
+}
+
+void tl_replies_receive(tl_engine *engine, tl_node *node)
+{
+    tl_connection *connection = node->link.connection;
+    if (!connection)
+        return;
+    tallis_error cause;
+    tallis_status status = tl_connection_receive(connection, &cause);
+    while (status == TALLIS_OK) {
+        tl_reply *reply = NULL;
+        status = tl_connection_next(connection, &reply, &cause);
+        if (!reply)
+            break;
+        status = take_reply(engine, node, reply, &cause);
+    }
+    if (status != TALLIS_OK)
+        tl_node_disconnect(engine, node, "%s", cause.message);
+    else if (node->retiring && tl_node_owed(node) == 0)
+        tl_node_disconnect(engine, node, "%s", node->trouble.message);
+}

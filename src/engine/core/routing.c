@@ -1,0 +1,170 @@
+#include "engine/core/routing.h"
+
+#include <stdlib.h>
+
+#include "engine/client.h"
+#include "route/cluster.h"
+
+/* A resharding moves slot after slot, and each move need not cost a survey. */
+#define SURVEY_INTERVAL (100 * TL_MS)
+
+tl_track *tl_routing_track(const tl_engine *engine, const tl_op *op)
+{
+    if (op->pinned)
+        return &tl_node_find(engine, op->pinned)->pinned;
+    return &engine->tracks[engine->map->owners ? tl_slot_of(op->key) : 0];
+}
+
+void tl_routing_enqueue(tl_engine *engine, tl_op *op)
+{
+    tl_node *node =
+        op->pinned ? tl_node_find(engine, op->pinned) : tl_routing_track(engine, op)->node;
+    if (node && node->mapped) {
+        tl_queue_push(&node->waiting, op);
+        return;
+    }
+    tl_op_fail(op, TALLIS_UNAVAILABLE, "%s is no longer a primary",
+               tl_address_show(op->pinned).text);
+    tl_engine_finish(engine, op);
+}
+
+/* A slot's ops all wait in one queue, so moving them keeps their order. */
+static void requeue(tl_engine *engine, tl_node *node)
+{
+    tl_queue moving = tl_queue_take(&node->waiting);
+    for (tl_op *op = tl_queue_pop(&moving); op; op = tl_queue_pop(&moving))
+        tl_routing_enqueue(engine, op);
+}
+
+static bool make_nodes(tl_engine *engine, const tl_map *map)
+{
+    if (!engine->tracks)
+        engine->tracks = calloc(map->owners ? TL_SLOTS : 1, sizeof *engine->tracks);
+    bool made = engine->tracks != NULL;
+    for (size_t i = 0; made && i < map->shard_count; i++)
+        made = tl_node_get(engine, &map->shards[i].address) != NULL;
+    return made;
+}
+
+static void point_tracks(tl_engine *engine, const tl_map *map)
+{
+    const tl_shard *shard = NULL;
+    tl_node *node = NULL;
+    for (size_t slot = 0; slot < (map->owners ? TL_SLOTS : 1); slot++) {
+        if (shard != tl_map_owner(map, (uint16_t)slot)) {
+            shard = tl_map_owner(map, (uint16_t)slot);
+            node = tl_node_find(engine, &shard->address);
+        }
+        engine->tracks[slot].node = node;
+    }
+}
+
+static void mark_nodes(tl_engine *engine, const tl_map *map)
+{
+    for (tl_node *node = engine->nodes; node; node = node->next) {
+        const tl_shard *shard = tl_map_find(map, &node->address);
+        if (shard && !node->mapped && engine->map) {
+            tl_log(engine->client, TALLIS_LOG_INFO, "%s is now a primary",
+                   tl_address_show(&node->address).text);
+            node->lost = !node->link.connection;
+        }
+        node->mapped = shard != NULL;
+        node->mapped_replicas = shard ? shard->replicas : 0;
+        if (!shard)
+            tl_node_disconnect(engine, node, "it is no longer a primary");
+    }
+}
+
+static void take_map(tl_engine *engine)
+{
+    unsigned version = engine->router->version;
+    if (version == engine->map_version)
+        return;
+    tl_map *map = tl_router_map(engine->router);
+    if (!make_nodes(engine, map)) {
+        tl_map_release(map);
+        tl_engine_wake_at(engine, engine->now + SURVEY_INTERVAL);
+        return;
+    }
+    point_tracks(engine, map);
+    mark_nodes(engine, map);
+    tl_map_release(engine->map);
+    engine->map = map;
+    engine->map_version = version;
+    engine->cluster = map->topology == TL_CLUSTER;
+
+    for (tl_node *node = engine->nodes; node; node = node->next)
+        requeue(engine, node);
+    for (tl_batch *batch = engine->batches; batch; batch = batch->next)
+        batch->asked = NULL;
+    for (tl_op *op = tl_queue_pop(&engine->unrouted); op; op = tl_queue_pop(&engine->unrouted))
+        tl_queue_push(&engine->ready, op);
+}
+
+void tl_routing_offer(tl_engine *engine, tl_link *link)
+{
+    take_map(engine);
+    tl_node *node = link->connection ? tl_node_find(engine, &link->address) : NULL;
+    if (node && node->mapped && !node->link.connection)
+        tl_node_connect(engine, node, link);
+    tl_link_close(link);
+}
+
+static void collect_survey(tl_engine *engine)
+{
+    tl_errand *survey = &engine->survey;
+    if (!tl_errand_collect(engine, survey))
+        return;
+    engine->trouble = survey->failure;
+    if (survey->failure.status == TALLIS_OK) {
+        survey->failures = 0;
+        survey->not_before = engine->now + SURVEY_INTERVAL;
+    }
+    if (tl_errand_is_fatal(engine, survey))
+        tl_engine_fail_all(engine, &engine->unrouted, &survey->failure);
+    tl_routing_offer(engine, &survey->link);
+}
+
+void tl_routing_update(tl_engine *engine)
+{
+    collect_survey(engine);
+    take_map(engine);
+    for (tl_node *node = engine->nodes; node; node = node->next)
+        tl_node_collect(engine, node);
+}
+
+void tl_routing_tend(tl_engine *engine)
+{
+    if (engine->survey.wanted || engine->unrouted.first)
+        tl_errand_start(engine, &engine->survey, TL_ERRAND_SURVEY, NULL);
+    for (tl_node *node = engine->nodes; node;) {
+        tl_node *next = node->next;
+        if (node->mapped)
+            tl_node_tend(engine, node);
+        else if (!node->errand.running && !node->pinned.last)
+            tl_node_free(engine, node);
+        node = next;
+    }
+}
+
+void tl_routing_redirect(tl_engine *engine, tl_node *source, tl_batch *batch, tl_slice text,
+                         bool lasting)
+{
+    tl_address address;
+    tl_node *target = NULL;
+    if (engine->map->owners && batch->track != &source->pinned &&
+        tl_cluster_read_redirect(text, &source->address, &address))
+        target = tl_node_get(engine, &address);
+    if (target)
+        target->mapped = true;
+    if (target && !lasting) {
+        batch->asked = target;
+        return;
+    }
+    engine->survey.wanted = true;
+    if (target && batch->track->node != target) {
+        tl_node *previous = batch->track->node;
+        batch->track->node = target;
+        requeue(engine, previous);
+    }
+}
