@@ -15,7 +15,6 @@ extern "C" {
 
 #define TALLIS_SWEEP_THREADS_MAX 64
 #define TALLIS_SWEEP_RATE_DEFAULT 250000
-#define TALLIS_SWEEP_FOREVER (-1) /* a `wait_ms` with no end */
 
 #define TALLIS_AUDIT_PREFIXES_MAX 1000
 
@@ -136,7 +135,8 @@ TALLIS_API tallis_status tallis_sweep_start(tallis_client *client,
 /* Does not block. Set progress->size first. */
 TALLIS_API void tallis_sweep_progress_get(tallis_sweeper *sweeper, tallis_sweep_progress *progress);
 
-/* Waits up to `wait_ms` for the sweeper to end, and gives its result or TALLIS_TIMED_OUT. */
+/* Waits up to `wait_ms`, which may be TALLIS_FOREVER, for the sweeper to end. Gives its result or
+ * TALLIS_TIMED_OUT. */
 TALLIS_API tallis_status tallis_sweep_wait(tallis_sweeper *sweeper, int64_t wait_ms,
                                            tallis_error *error);
 

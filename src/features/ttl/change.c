@@ -1,5 +1,6 @@
 /* The calls that make one atomic step, which may have just one change. */
 #include "engine/client.h"
+#include "engine/kinds.h"
 #include "features/ttl/edits.h"
 
 /* Only on the driver is it known whether the server is a Cluster. */
@@ -27,12 +28,8 @@ static void step(tl_op *op, tl_op *children)
         tl_ttl_spawn_write(op, edits->items, edits->count);
 }
 
-static void notify(tl_op *op, const tallis_error *error)
-{
-    ((tallis_done_fn *)op->callback)(op->context, error);
-}
-
-static const tl_kind atomic_kind = {.size = sizeof(tl_ttl_edits), .step = step, .notify = notify};
+static const tl_kind atomic_kind = {
+    .size = sizeof(tl_ttl_edits), .step = step, .notify = tl_notify_done};
 
 static tl_op *new_atomic(tallis_client *client, const tallis_ttl_change *changes, size_t count,
                          tallis_status *status, tallis_error *error)
@@ -56,10 +53,7 @@ tallis_status tallis_ttl_change_atomic(tallis_client *client, const tallis_ttl_c
 {
     tallis_status status;
     tl_op *op = new_atomic(client, changes, count, &status, error);
-    if (op)
-        status = tl_call(op, error);
-    tl_op_free(op);
-    return status;
+    return op ? tl_call_done(op, error) : status;
 }
 
 tallis_status tallis_ttl_change_atomic_async(tallis_client *client,

@@ -1,6 +1,7 @@
 /* Reading the time that one key has left, or many. */
 #include <stdlib.h>
 
+#include "engine/kinds.h"
 #include "features/ttl/edits.h"
 #include "scripts.h"
 
@@ -9,12 +10,6 @@ typedef struct read_op {
     int64_t ttl_ms;
     bool in_list; /* where a missing key is no failure */
 } read_op;
-
-static void encode(const tl_group *group, tl_request *request)
-{
-    tl_request_key(request, group->first->key);
-    tl_pack_bool(&request->args, true);
-}
 
 static void decode(const tl_group *group, tl_unpack *result)
 {
@@ -33,7 +28,7 @@ static void notify(tl_op *op, const tallis_error *error)
 static const tl_kind read_kind = {
     .size = sizeof(read_op),
     .script = &tl_script_ttl_read,
-    .encode = encode,
+    .encode = tl_encode_key,
     .decode = decode,
     .notify = notify,
 };

@@ -68,7 +68,7 @@ static tallis_status take_turn(tallis_sweeper *sweeper, tallis_error *error)
     if (status != TALLIS_CONFLICT)
         return status;
     set_state(sweeper, TALLIS_SWEEP_STANDING_BY);
-    return tl_turn_take(&sweeper->turn, TALLIS_LOCK_FOREVER, error);
+    return tl_turn_take(&sweeper->turn, TALLIS_FOREVER, error);
 }
 
 static void repeat(tallis_sweeper *sweeper)

@@ -195,14 +195,14 @@ static tallis_status check_caller(const tallis_sweeper *sweeper, tallis_error *e
 
 tallis_status tallis_sweep_wait(tallis_sweeper *sweeper, int64_t wait_ms, tallis_error *error)
 {
-    bool forever = wait_ms == TALLIS_SWEEP_FOREVER;
+    tl_time end = 0;
     tallis_status status = check_caller(sweeper, error);
-    if (status == TALLIS_OK && !forever)
-        status = tl_duration_check(wait_ms, "wait_ms", error);
+    if (status == TALLIS_OK)
+        status = tl_wait_check(wait_ms, &end, error);
     if (status != TALLIS_OK)
         return status;
 
-    if (!await_end(sweeper, forever ? TL_NEVER : tl_now() + wait_ms * TL_MS))
+    if (!await_end(sweeper, end))
         return tl_fail(error, TALLIS_TIMED_OUT, "the sweep is still running");
     return result_of(sweeper, error);
 }
@@ -229,7 +229,7 @@ tallis_status tallis_sweep_run(tallis_client *client, const tallis_sweep_options
     if (status == TALLIS_OK)
         status = tallis_sweep_start(client, options, &sweeper, error);
     if (status == TALLIS_OK)
-        status = tallis_sweep_wait(sweeper, TALLIS_SWEEP_FOREVER, error);
+        status = tallis_sweep_wait(sweeper, TALLIS_FOREVER, error);
     tallis_sweep_stop(sweeper, progress, NULL);
     return status;
 }
