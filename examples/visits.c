@@ -27,7 +27,7 @@ static tallis_status import_log(tallis_client *client, tallis_error *error)
 static tallis_status print_days(tallis_client *client, tallis_error *error)
 {
     tallis_visits_report *report = NULL;
-    tallis_status status = tallis_visits_get(client, site, NULL, &report, error);
+    tallis_status status = tallis_visits_report_get(client, site, NULL, &report, error);
     for (size_t i = 0; status == TALLIS_OK && i < report->count; i++) {
         const tallis_visits_row *row = &report->rows[i];
         printf("%s: views %" PRId64 ", visitors %" PRId64 "\n", row->period, row->views,

@@ -70,8 +70,8 @@ TALLIS_API tallis_status tallis_event_send_async(tallis_client *client, const ch
                                                  tallis_event_id_fn *callback, void *context,
                                                  tallis_error *error);
 
-/* Waits up to `wait_ms` until the event is applied, and gives the counter's value, which may
- * include later events. With 0 it looks once. The failures that are its own:
+/* Waits up to `wait_ms`, or TALLIS_FOREVER, until the event is applied, and gives the counter's
+ * value, which may include later events. With 0 it looks once. The failures that are its own:
  * - TALLIS_TIMED_OUT: the event is still queued;
  * - TALLIS_OVERFLOW: the event was rejected;
  * - TALLIS_LOST: the queue was deleted first, or there never was such an event;
@@ -117,8 +117,9 @@ TALLIS_API tallis_status tallis_event_workers_start_all(tallis_client *client,
                                                         tallis_event_workers **workers,
                                                         tallis_error *error);
 
-/* Waits up to `wait_ms` until nothing is waiting, so that all that was queued before the call has
- * been applied or rejected. Fails if a counter's events could not be. The workers go on. */
+/* Waits up to `wait_ms`, or TALLIS_FOREVER, until nothing is waiting, so that all that was queued
+ * before the call has been applied or rejected. Fails if a counter's events could not be. The
+ * workers go on. */
 TALLIS_API tallis_status tallis_event_workers_drain(tallis_event_workers *workers, int64_t wait_ms,
                                                     tallis_error *error);
 
@@ -135,24 +136,24 @@ TALLIS_API void tallis_event_workers_stop(tallis_event_workers *workers,
 
 /* Observing. */
 
-typedef struct tallis_event_state {
+typedef struct tallis_event_info {
     size_t size;
     int64_t value;
     int64_t backlog;        /* events that are waiting */
     int64_t backlog_age_ms; /* of the oldest of them, or 0 */
     int64_t applied;        /* these two start again after 30 days with no event */
     int64_t rejected;
-} tallis_event_state;
+} tallis_event_info;
 
-typedef void tallis_event_state_fn(void *context, const tallis_error *error,
-                                   const tallis_event_state *state);
+typedef void tallis_event_info_fn(void *context, const tallis_error *error,
+                                  const tallis_event_info *info);
 
-/* Takes one snapshot. Set state->size first. */
+/* Takes one snapshot. Set info->size first. */
 TALLIS_API tallis_status tallis_event_status(tallis_client *client, const char *name,
-                                             tallis_event_state *state, tallis_error *error);
+                                             tallis_event_info *info, tallis_error *error);
 
 TALLIS_API tallis_status tallis_event_status_async(tallis_client *client, const char *name,
-                                                   tallis_event_state_fn *callback, void *context,
+                                                   tallis_event_info_fn *callback, void *context,
                                                    tallis_error *error);
 
 typedef struct tallis_event_record {

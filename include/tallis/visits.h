@@ -86,14 +86,15 @@ typedef void tallis_visits_report_fn(void *context, const tallis_error *error,
 
 /* The report is yours to free; on failure *report is NULL. A missing site has no rows. The days are
  * read together but are not one snapshot. */
-TALLIS_API tallis_status tallis_visits_get(tallis_client *client, const char *site,
-                                           const tallis_visits_query *query,
-                                           tallis_visits_report **report, tallis_error *error);
+TALLIS_API tallis_status tallis_visits_report_get(tallis_client *client, const char *site,
+                                                  const tallis_visits_query *query,
+                                                  tallis_visits_report **report,
+                                                  tallis_error *error);
 
-TALLIS_API tallis_status tallis_visits_get_async(tallis_client *client, const char *site,
-                                                 const tallis_visits_query *query,
-                                                 tallis_visits_report_fn *callback, void *context,
-                                                 tallis_error *error);
+TALLIS_API tallis_status tallis_visits_report_get_async(tallis_client *client, const char *site,
+                                                        const tallis_visits_query *query,
+                                                        tallis_visits_report_fn *callback,
+                                                        void *context, tallis_error *error);
 
 TALLIS_API void tallis_visits_report_free(tallis_visits_report *report); /* accepts NULL */
 
@@ -138,8 +139,8 @@ TALLIS_API tallis_status tallis_visits_import_finish(tallis_visits_import *impor
                                                      tallis_error *error);
 
 /* Fills in the totals, which are up to date after a flush or the finish. Set totals->size first. */
-TALLIS_API void tallis_visits_import_totals(const tallis_visits_import *import,
-                                            tallis_visits_totals *totals);
+TALLIS_API void tallis_visits_import_totals_get(const tallis_visits_import *import,
+                                                tallis_visits_totals *totals);
 
 /* Frees the import. Lines since the last flush may be left for a later one. NULL is accepted. */
 TALLIS_API void tallis_visits_import_close(tallis_visits_import *import);

@@ -15,9 +15,9 @@ static tallis_event_totals drain(tallis_client *client, const char *name, int64_
     return totals;
 }
 
-static tallis_event_state state_of(tallis_client *client, const char *name)
+static tallis_event_info state_of(tallis_client *client, const char *name)
 {
-    tallis_event_state state = {.size = sizeof state};
+    tallis_event_info state = {.size = sizeof state};
     assert_ok(tallis_event_status(client, name, &state, &test_error));
     return state;
 }
@@ -311,7 +311,7 @@ static void a_watcher_follows_the_value(void **state)
     assert_eventually(self.value == 99);
 }
 
-static void on_state(void *latch, const tallis_error *error, const tallis_event_state *state)
+static void on_state(void *latch, const tallis_error *error, const tallis_event_info *state)
 {
     test_latch_int(latch, error, state ? state->value : -1);
 }

@@ -36,7 +36,7 @@ static tallis_visits_report *get(tallis_client *client, const char *site, tallis
 {
     tallis_visits_query query = {.size = sizeof query, .by = by, .from = from, .to = to};
     tallis_visits_report *report = NULL;
-    assert_ok(tallis_visits_get(client, site, &query, &report, &test_error));
+    assert_ok(tallis_visits_report_get(client, site, &query, &report, &test_error));
     return report;
 }
 
@@ -155,7 +155,8 @@ static void long_ranges_are_read_and_deleted_in_waves(void **state)
 
     test_latch latch = {0};
     tallis_visits_query year = {.size = sizeof year, .by = TALLIS_VISITS_MONTH, .to = "2015"};
-    assert_ok(tallis_visits_get_async(*state, "long", &year, check_year, &latch, &test_error));
+    assert_ok(
+        tallis_visits_report_get_async(*state, "long", &year, check_year, &latch, &test_error));
     assert_ok(test_latch_wait(&latch, 1));
     assert_true(latch.value);
     assert_ok(tallis_visits_delete_async(*state, "long", test_latch_done, &latch, &test_error));
@@ -188,9 +189,9 @@ static void bad_arguments_create_no_site(void **state)
     tallis_visits_report_free(report);
 
     tallis_visits_query query = {.size = sizeof query, .from = "2015-06", .to = "2015-05-31"};
-    assert_status(tallis_visits_get(*state, "bad", &query, &report, NULL), TALLIS_INVALID);
+    assert_status(tallis_visits_report_get(*state, "bad", &query, &report, NULL), TALLIS_INVALID);
     query.from = "2015-02-30";
-    assert_status(tallis_visits_get(*state, "bad", &query, &report, NULL), TALLIS_INVALID);
+    assert_status(tallis_visits_report_get(*state, "bad", &query, &report, NULL), TALLIS_INVALID);
     assert_null(report);
 }
 

@@ -73,7 +73,7 @@ static void start(trial *run, reader *one, const log_text *log, size_t end)
 static void stop(trial *run, reader *one)
 {
     tallis_visits_totals totals = {.size = sizeof totals};
-    tallis_visits_import_totals(one->import, &totals);
+    tallis_visits_import_totals_get(one->import, &totals);
     run->counted += totals.counted;
     tallis_visits_import_close(one->import);
     one->import = NULL;
@@ -125,7 +125,7 @@ static void each_log_counts_once(void **state)
         read_at_random(&run);
 
         tallis_visits_report *report = NULL;
-        assert_ok(tallis_visits_get(*state, run.site, NULL, &report, &test_error));
+        assert_ok(tallis_visits_report_get(*state, run.site, NULL, &report, &test_error));
         assert_int_equal(report->count, DAYS);
         for (size_t day = 0; day < report->count; day++)
             assert_int_equal(report->rows[day].views, run.views[day]);
@@ -160,7 +160,7 @@ static void closing_in_mid_commit_leaves_the_rest_for_later(void **state)
         tallis_visits_import_close(import);
     }
     tallis_visits_report *report = NULL;
-    assert_ok(tallis_visits_get(*state, "closed", NULL, &report, &test_error));
+    assert_ok(tallis_visits_report_get(*state, "closed", NULL, &report, &test_error));
     assert_int_equal(report->count, HOURS / 24);
     for (size_t day = 0; day < report->count; day++)
         assert_int_equal(report->rows[day].views, 24 * REPEATS);

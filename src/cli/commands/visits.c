@@ -65,7 +65,7 @@ static tallis_status run_report(cli_call *call, tallis_error *error)
     tallis_visits_report *report = NULL;
     tallis_status status = cli_exclusive(call, &csv_option, &cli_option_json, error);
     if (status == TALLIS_OK)
-        status = tallis_visits_get(call->client, call->operands[0], &query, &report, error);
+        status = tallis_visits_report_get(call->client, call->operands[0], &query, &report, error);
     if (status != TALLIS_OK)
         return status;
 

@@ -22,22 +22,22 @@ cli_event_text cli_event_id_show(const tallis_event_id *id)
 tallis_status cli_event_status(cli_call *call, tallis_error *error)
 {
     const char *name = call->operands[0];
-    tallis_event_state state = {.size = sizeof state};
-    tallis_status status = tallis_event_status(call->client, name, &state, error);
+    tallis_event_info info = {.size = sizeof info};
+    tallis_status status = tallis_event_status(call->client, name, &info, error);
     if (status != TALLIS_OK)
         return status;
     if (call->json)
-        cli_print_json(
-            call, json_pack("{so sI sI sI sI sI}", "name", cli_json_text(name), "value",
-                            (json_int_t)state.value, "backlog", (json_int_t)state.backlog,
-                            "backlog_age_ms", (json_int_t)state.backlog_age_ms, "applied",
-                            (json_int_t)state.applied, "rejected", (json_int_t)state.rejected));
+        cli_print_json(call,
+                       json_pack("{so sI sI sI sI sI}", "name", cli_json_text(name), "value",
+                                 (json_int_t)info.value, "backlog", (json_int_t)info.backlog,
+                                 "backlog_age_ms", (json_int_t)info.backlog_age_ms, "applied",
+                                 (json_int_t)info.applied, "rejected", (json_int_t)info.rejected));
     else
         cli_printf(call,
                    "value     %" PRId64 "\nbacklog   %" PRId64 "\nage       %.3fs\n"
                    "applied   %" PRId64 "\nrejected  %" PRId64 "\n",
-                   state.value, state.backlog, (double)state.backlog_age_ms / 1000, state.applied,
-                   state.rejected);
+                   info.value, info.backlog, (double)info.backlog_age_ms / 1000, info.applied,
+                   info.rejected);
     return TALLIS_OK;
 }
 

@@ -88,7 +88,7 @@ static void refuse(job *all, const char *name, uint64_t unreadable)
 static void account(job *all, const char *name, const tallis_visits_import *import, bool ended)
 {
     tallis_visits_totals totals = {.size = sizeof totals};
-    tallis_visits_import_totals(import, &totals);
+    tallis_visits_import_totals_get(import, &totals);
     /* A log that has just been rotated is empty, which is no fault in a list of logs. */
     bool excused = totals.unreadable == 0 && all->call->operand_count > 2;
     if (ended && totals.lines == 0 && !excused)

@@ -1,4 +1,5 @@
 /* Removing an event counter with all that belongs to it. */
+#include "engine/kinds.h"
 #include "features/event/layout.h"
 #include "scripts.h"
 
@@ -12,24 +13,13 @@ static void encode(const tl_group *group, tl_request *request)
     tl_pack_bool(&request->args, true);
 }
 
-static void decode(const tl_group *group, tl_unpack *result)
-{
-    (void)group;
-    tl_unpack_int(result);
-}
-
-static void notify(tl_op *op, const tallis_error *error)
-{
-    ((tallis_done_fn *)op->callback)(op->context, error);
-}
-
 static const tl_kind delete_kind = {
     .size = sizeof(tl_op),
     .flags = TL_ONCE | TL_REPLICATED,
     .script = &tl_script_event_delete,
     .encode = encode,
-    .decode = decode,
-    .notify = notify,
+    .decode = tl_decode_nothing,
+    .notify = tl_notify_done,
 };
 
 static tl_op *new_delete(tallis_client *client, const char *name, tallis_status *status,
@@ -45,10 +35,7 @@ tallis_status tallis_event_delete(tallis_client *client, const char *name, talli
 {
     tallis_status status;
     tl_op *op = new_delete(client, name, &status, error);
-    if (op)
-        status = tl_call(op, error);
-    tl_op_free(op);
-    return status;
+    return op ? tl_call_done(op, error) : status;
 }
 
 tallis_status tallis_event_delete_async(tallis_client *client, const char *name,

@@ -1,19 +1,13 @@
 #include "features/event/status.h"
 
 #include "base/arguments.h"
+#include "engine/kinds.h"
 #include "features/event/layout.h"
 #include "scripts.h"
 
 enum {
     STATUS_WEIGHT = 6
 };
-
-static bool joins(const tl_group *group, const tl_op *op)
-{
-    (void)group;
-    (void)op;
-    return true;
-}
 
 static void encode(const tl_group *group, tl_request *request)
 {
@@ -23,27 +17,27 @@ static void encode(const tl_group *group, tl_request *request)
 
 static void decode(const tl_group *group, tl_unpack *result)
 {
-    tallis_event_state state = {.size = sizeof state};
+    tallis_event_info info = {.size = sizeof info};
     tl_unpack_array(result);
-    state.value = tl_unpack_int(result);
-    state.backlog = tl_unpack_int(result);
-    state.backlog_age_ms = tl_unpack_int(result);
-    state.applied = tl_unpack_int(result);
-    state.rejected = tl_unpack_int(result);
+    info.value = tl_unpack_int(result);
+    info.backlog = tl_unpack_int(result);
+    info.backlog_age_ms = tl_unpack_int(result);
+    info.applied = tl_unpack_int(result);
+    info.rejected = tl_unpack_int(result);
     TL_EACH (tl_event_status, read, group)
-        read->state = state;
+        read->info = info;
 }
 
 static void notify(tl_op *op, const tallis_error *error)
 {
-    ((tallis_event_state_fn *)op->callback)(op->context, error,
-                                            error ? NULL : &((tl_event_status *)op)->state);
+    ((tallis_event_info_fn *)op->callback)(op->context, error,
+                                           error ? NULL : &((tl_event_status *)op)->info);
 }
 
 static const tl_kind status_kind = {
     .size = sizeof(tl_event_status),
     .flags = TL_KEEPS_PERSISTENT,
-    .joins = joins,
+    .joins = tl_joins_always,
     .script = &tl_script_event_status,
     .encode = encode,
     .decode = decode,
@@ -59,24 +53,24 @@ tl_event_status *tl_event_status_new(tallis_client *client, const char *name, ta
     return read;
 }
 
-tallis_status tallis_event_status(tallis_client *client, const char *name,
-                                  tallis_event_state *state, tallis_error *error)
+tallis_status tallis_event_status(tallis_client *client, const char *name, tallis_event_info *info,
+                                  tallis_error *error)
 {
-    if (state && state->size < sizeof state->size)
-        return tl_fail(error, TALLIS_INVALID, "set the state's `size` field to its sizeof");
+    if (info && info->size < sizeof info->size)
+        return tl_fail(error, TALLIS_INVALID, "set the info's `size` field to its sizeof");
     tallis_status status;
     tl_event_status *read = tl_event_status_new(client, name, &status, error);
     if (!read)
         return status;
     status = tl_call(&read->op, error);
-    if (state && status == TALLIS_OK)
-        tl_sized_write(state, &read->state, sizeof read->state);
+    if (info && status == TALLIS_OK)
+        tl_sized_write(info, &read->info, sizeof read->info);
     tl_op_free(&read->op);
     return status;
 }
 
 tallis_status tallis_event_status_async(tallis_client *client, const char *name,
-                                        tallis_event_state_fn *callback, void *context,
+                                        tallis_event_info_fn *callback, void *context,
                                         tallis_error *error)
 {
     tallis_status status;

@@ -8,7 +8,7 @@
 
 typedef struct tl_event_status {
     tl_op op;
-    tallis_event_state state;
+    tallis_event_info info;
 } tl_event_status;
 
 tl_event_status *tl_event_status_new(tallis_client *client, const char *name, tallis_status *status,

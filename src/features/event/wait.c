@@ -170,13 +170,14 @@ static const tl_follower_type waiter_type = {
 static waiter *new_waiter(tallis_client *client, const char *name, const tallis_event_id *id,
                           int64_t wait_ms, tallis_status *status, tallis_error *error)
 {
-    *status = id ? tl_duration_check(wait_ms, "wait_ms", error)
+    tl_time end = TL_NEVER;
+    *status = id ? tl_wait_check(wait_ms, &end, error)
                  : tl_fail(error, TALLIS_INVALID, "the event's id is NULL");
     waiter *wait =
         *status == TALLIS_OK ? tl_follower_new(client, &waiter_type, name, status, error) : NULL;
     if (wait) {
         wait->id = *id;
-        wait->follower.deadline = tl_now() + wait_ms * TL_MS;
+        wait->follower.deadline = end;
         tl_error_set(&wait->outcome, TALLIS_NO_RESOURCES, "out of memory");
     }
     return wait;

@@ -25,7 +25,7 @@ static tl_op *ask(tl_follower *follower)
 static void learn(tl_follower *follower, const tl_op *op)
 {
     tallis_event_watcher *watcher = (tallis_event_watcher *)follower;
-    int64_t value = ((const tl_event_status *)op)->state.value;
+    int64_t value = ((const tl_event_status *)op)->info.value;
     if (op->status == watcher->failure.status &&
         (op->status != TALLIS_OK || value == watcher->value))
         return;
@@ -76,8 +76,8 @@ tallis_status tallis_event_watch(tallis_client *client, const char *name, tallis
         *watcher = NULL;
     if (!watcher || !callback)
         return tl_fail(error, TALLIS_INVALID, "the callback or the place for the watcher is NULL");
-    tallis_event_state state = {.size = sizeof state};
-    tallis_status status = tallis_event_status(client, name, &state, error);
+    tallis_event_info info = {.size = sizeof info};
+    tallis_status status = tallis_event_status(client, name, &info, error);
     tallis_event_watcher *made =
         status == TALLIS_OK ? tl_follower_new(client, &watcher_type, name, &status, error) : NULL;
     if (!made)
@@ -87,7 +87,7 @@ tallis_status tallis_event_watch(tallis_client *client, const char *name, tallis
     *watcher = made;
     made->callback = callback;
     made->context = context;
-    made->value = state.value;
+    made->value = info.value;
     made->has_news = true;
     tl_follower_lock(&made->follower);
     tl_follower_post(&made->follower);

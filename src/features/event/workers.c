@@ -123,14 +123,15 @@ static tallis_status check(const tallis_event_workers *workers, tallis_error *er
 tallis_status tallis_event_workers_drain(tallis_event_workers *workers, int64_t wait_ms,
                                          tallis_error *error)
 {
+    tl_time end = TL_NEVER;
     tallis_status status = check(workers, error);
     if (status == TALLIS_OK)
-        status = tl_duration_check(wait_ms, "wait_ms", error);
+        status = tl_wait_check(wait_ms, &end, error);
     if (status != TALLIS_OK)
         return status;
     tl_drain drain = {.over = &workers->pool.changed};
     tl_pool_add_drain(&workers->pool, &drain, workers->scout.post.bell);
-    return tl_pool_await(&workers->pool, &drain, tl_now() + wait_ms * TL_MS, error);
+    return tl_pool_await(&workers->pool, &drain, end, error);
 }
 
 tallis_status tallis_event_workers_drain_async(tallis_event_workers *workers,

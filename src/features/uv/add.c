@@ -2,6 +2,7 @@
 
 #include "base/arguments.h"
 #include "engine/keys.h"
+#include "engine/kinds.h"
 #include "features/uv/update.h"
 #include "scripts.h"
 
@@ -53,17 +54,6 @@ static void add_encode(const tl_group *group, tl_request *request)
     }
 }
 
-static void add_decode(const tl_group *group, tl_unpack *result)
-{
-    (void)group;
-    (void)tl_unpack_bool(result);
-}
-
-static void add_notify(tl_op *op, const tallis_error *error)
-{
-    ((tallis_done_fn *)op->callback)(op->context, error);
-}
-
 static void add_release(tl_op *op)
 {
     add_op *add = (add_op *)op;
@@ -77,8 +67,8 @@ static const tl_kind add_kind = {.size = sizeof(add_op),
                                  .joins = add_joins,
                                  .script = &tl_script_uv_add,
                                  .encode = add_encode,
-                                 .decode = add_decode,
-                                 .notify = add_notify,
+                                 .decode = tl_decode_nothing,
+                                 .notify = tl_notify_done,
                                  .release = add_release};
 
 tallis_status tl_uv_options_read(tallis_uv_options *out, const tallis_uv_options *given,
@@ -184,20 +174,13 @@ static tl_op *new_sketch_add(tallis_client *client, const char *name, const tl_s
     return unless_failed(add, *status);
 }
 
-static tallis_status run(tl_op *op, tallis_error *error)
-{
-    tallis_status status = tl_call(op, error);
-    tl_op_free(op);
-    return status;
-}
-
 tallis_status tallis_uv_add_many(tallis_client *client, const char *name, const tallis_bytes *ids,
                                  size_t count, const tallis_uv_options *options,
                                  tallis_error *error)
 {
     tallis_status status;
     tl_op *op = new_ids_add(client, name, ids, count, options, &status, error);
-    return op ? run(op, error) : status;
+    return op ? tl_call_done(op, error) : status;
 }
 
 tallis_status tallis_uv_add_many_async(tallis_client *client, const char *name,
@@ -230,7 +213,7 @@ tallis_status tallis_uv_add_sketch(tallis_client *client, const char *name,
 {
     tallis_status status;
     tl_op *op = new_sketch_add(client, name, sketch, options, &status, error);
-    return op ? run(op, error) : status;
+    return op ? tl_call_done(op, error) : status;
 }
 
 tallis_status tallis_uv_add_sketch_async(tallis_client *client, const char *name,

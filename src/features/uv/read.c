@@ -9,13 +9,6 @@ static void write_command(tl_request *request, const char *command, tl_slice key
     tl_resp_bulk(out, key);
 }
 
-static bool count_joins(const tl_group *group, const tl_op *op)
-{
-    (void)group;
-    (void)op;
-    return true;
-}
-
 static void count_encode(const tl_group *group, tl_request *request)
 {
     write_command(request, "PFCOUNT", group->first->key);
@@ -24,23 +17,18 @@ static void count_encode(const tl_group *group, tl_request *request)
 static void count_read(const tl_group *group, tl_reply **replies, size_t count)
 {
     (void)count;
-    TL_EACH (tl_uv_count, reader, group) {
+    TL_EACH (tl_int_op, reader, group) {
         if (tl_reply_is_error(replies[0]))
             tl_op_fail_reply(&reader->op, tl_reply_text(replies[0]));
-        reader->visitors = tl_reply_int(replies[0]);
+        reader->value = tl_reply_int(replies[0]);
     }
 }
 
-static void count_notify(tl_op *op, const tallis_error *error)
-{
-    ((tallis_int_fn *)op->callback)(op->context, error, ((tl_uv_count *)op)->visitors);
-}
-
-const tl_kind tl_uv_count_kind = {.size = sizeof(tl_uv_count),
-                                  .joins = count_joins,
+const tl_kind tl_uv_count_kind = {.size = sizeof(tl_int_op),
+                                  .joins = tl_joins_always,
                                   .encode = count_encode,
                                   .read = count_read,
-                                  .notify = count_notify};
+                                  .notify = tl_notify_int};
 
 void tl_uv_take_reply(tl_op *op, tl_slice key, const tl_reply *reply, tl_sketch *sketch)
 {
@@ -71,14 +59,8 @@ tallis_status tallis_uv_count(tallis_client *client, const char *name, int64_t *
                               tallis_error *error)
 {
     tallis_status status;
-    tl_uv_count *reader = tl_op_new(client, &tl_uv_count_kind, name, &status, error);
-    if (!reader)
-        return status;
-    status = tl_call(&reader->op, error);
-    if (status == TALLIS_OK && visitors)
-        *visitors = reader->visitors;
-    tl_op_free(&reader->op);
-    return status;
+    tl_int_op *reader = tl_op_new(client, &tl_uv_count_kind, name, &status, error);
+    return reader ? tl_call_int(reader, visitors, error) : status;
 }
 
 tallis_status tallis_uv_count_async(tallis_client *client, const char *name,

@@ -2,15 +2,10 @@
 #ifndef TL_UV_READ_H
 #define TL_UV_READ_H
 
-#include "engine/op.h"
+#include "engine/kinds.h"
 #include "features/uv/sketch.h"
 
-/* Asks the server for a set's count. */
-typedef struct tl_uv_count {
-    tl_op op;
-    int64_t visitors;
-} tl_uv_count;
-
+/* A tl_int_op that asks the server for a set's count. */
 extern const tl_kind tl_uv_count_kind;
 
 /* Adds a set's registers to a sketch in memory, which lets a union span the slots of a Cluster. */

@@ -1,5 +1,6 @@
 /* Unions and merges. The sets are fetched and joined here, so they may lie in any slots. */
 #include "base/arguments.h"
+#include "engine/kinds.h"
 #include "features/uv/add.h"
 #include "features/uv/read.h"
 
@@ -72,16 +73,13 @@ static void count_notify(tl_op *op, const tallis_error *error)
     ((tallis_int_fn *)op->callback)(op->context, error, visitors);
 }
 
-static void merge_notify(tl_op *op, const tallis_error *error)
-{
-    ((tallis_done_fn *)op->callback)(op->context, error);
-}
-
 static const tl_kind count_kind = {
     .size = sizeof(union_op), .step = union_step, .notify = count_notify, .release = union_release};
 
-static const tl_kind merge_kind = {
-    .size = sizeof(union_op), .step = union_step, .notify = merge_notify, .release = union_release};
+static const tl_kind merge_kind = {.size = sizeof(union_op),
+                                   .step = union_step,
+                                   .notify = tl_notify_done,
+                                   .release = union_release};
 
 static tallis_status check_count(const char *const *names, size_t count, tallis_error *error)
 {
@@ -171,11 +169,7 @@ tallis_status tallis_uv_merge(tallis_client *client, const char *destination,
 {
     tallis_status status;
     union_op *all = new_merge(client, destination, sources, count, options, &status, error);
-    if (!all)
-        return status;
-    status = tl_call(&all->op, error);
-    tl_op_free(&all->op);
-    return status;
+    return all ? tl_call_done(&all->op, error) : status;
 }
 
 tallis_status tallis_uv_merge_async(tallis_client *client, const char *destination,

@@ -1,4 +1,5 @@
 /* Adding one visit: find the site's settings, place the visit in its hour, and write. */
+#include "engine/kinds.h"
 #include "features/uv/update.h"
 #include "features/visits/entry.h"
 #include "features/visits/when.h"
@@ -136,12 +137,8 @@ static void add_step(tl_op *op, tl_op *child)
         open_site(add);
 }
 
-static void add_notify(tl_op *op, const tallis_error *error)
-{
-    ((tallis_done_fn *)op->callback)(op->context, error);
-}
-
-static const tl_kind add_kind = {.size = sizeof(add_op), .step = add_step, .notify = add_notify};
+static const tl_kind add_kind = {
+    .size = sizeof(add_op), .step = add_step, .notify = tl_notify_done};
 
 /* A time that `zone` would refuse must not create the site. */
 static tallis_status read_when(const tallis_visits_options *options, const tl_zone *zone,
@@ -185,10 +182,7 @@ tallis_status tallis_visits_add(tallis_client *client, const char *site, const v
 {
     tallis_status status;
     tl_op *op = new_add(client, site, (tl_slice){visitor, size}, options, &status, error);
-    if (op)
-        status = tl_call(op, error);
-    tl_op_free(op);
-    return status;
+    return op ? tl_call_done(op, error) : status;
 }
 
 tallis_status tallis_visits_add_async(tallis_client *client, const char *site, const void *visitor,

@@ -1,6 +1,7 @@
 /* Deleting a site: its days, a wave at a time, and last its settings and ledger. */
 #include <tallis/visits.h>
 
+#include "engine/kinds.h"
 #include "features/visits/calendar.h"
 #include "features/visits/read.h"
 #include "scripts.h"
@@ -104,22 +105,14 @@ static void delete_step(tl_op *op, tl_op *children)
         all->take(all, children);
 }
 
-static void delete_notify(tl_op *op, const tallis_error *error)
-{
-    ((tallis_done_fn *)op->callback)(op->context, error);
-}
-
 static const tl_kind delete_kind = {
-    .size = sizeof(delete_op), .step = delete_step, .notify = delete_notify};
+    .size = sizeof(delete_op), .step = delete_step, .notify = tl_notify_done};
 
 tallis_status tallis_visits_delete(tallis_client *client, const char *site, tallis_error *error)
 {
     tallis_status status;
     tl_op *op = tl_op_new(client, &delete_kind, site, &status, error);
-    if (op)
-        status = tl_call(op, error);
-    tl_op_free(op);
-    return status;
+    return op ? tl_call_done(op, error) : status;
 }
 
 tallis_status tallis_visits_delete_async(tallis_client *client, const char *site,

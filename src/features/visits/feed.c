@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "engine/kinds.h"
 #include "scripts.h"
 
 void tl_feed_pack_family(const tl_feed *feed, tl_buffer *out)
@@ -75,7 +76,5 @@ tallis_status tl_feed_read_ledger(tl_feed *feed, tallis_error *error)
     if (!read)
         return status;
     read->feed = feed;
-    status = tl_call(&read->op, error);
-    tl_op_free(&read->op);
-    return status;
+    return tl_call_done(&read->op, error);
 }

@@ -137,7 +137,8 @@ tallis_status tallis_visits_import_finish(tallis_visits_import *import, tallis_e
     return status;
 }
 
-void tallis_visits_import_totals(const tallis_visits_import *import, tallis_visits_totals *totals)
+void tallis_visits_import_totals_get(const tallis_visits_import *import,
+                                     tallis_visits_totals *totals)
 {
     if (!import || !totals)
         return;

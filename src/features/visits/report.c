@@ -123,7 +123,7 @@ static void take_hours(report_op *get, const tl_op *children)
 {
     tallis_visits_row *row = block_of(get)->rows + get->wave_rows;
     for (const tl_op *child = children; child; child = child->sibling)
-        (row++)->visitors = ((const tl_uv_count *)child)->visitors;
+        (row++)->visitors = ((const tl_int_op *)child)->value;
     end_wave(get);
 }
 
@@ -228,9 +228,9 @@ static report_op *new_report(tallis_client *client, const char *site,
     return NULL;
 }
 
-tallis_status tallis_visits_get(tallis_client *client, const char *site,
-                                const tallis_visits_query *query, tallis_visits_report **report,
-                                tallis_error *error)
+tallis_status tallis_visits_report_get(tallis_client *client, const char *site,
+                                       const tallis_visits_query *query,
+                                       tallis_visits_report **report, tallis_error *error)
 {
     if (!report)
         return tl_fail(error, TALLIS_INVALID, "there is nowhere to put the report");
@@ -248,10 +248,10 @@ tallis_status tallis_visits_get(tallis_client *client, const char *site,
     return status;
 }
 
-tallis_status tallis_visits_get_async(tallis_client *client, const char *site,
-                                      const tallis_visits_query *query,
-                                      tallis_visits_report_fn *callback, void *context,
-                                      tallis_error *error)
+tallis_status tallis_visits_report_get_async(tallis_client *client, const char *site,
+                                             const tallis_visits_query *query,
+                                             tallis_visits_report_fn *callback, void *context,
+                                             tallis_error *error)
 {
     tallis_status status;
     report_op *get = new_report(client, site, query, &status, error);

@@ -5,6 +5,7 @@
 #include <uthash.h>
 
 #include "base/arguments.h"
+#include "engine/kinds.h"
 #include "engine/part.h"
 #include "scripts.h"
 
@@ -154,13 +155,6 @@ static void remember(tl_sites *sites, tl_slice key, const tl_site *site)
 }
 
 /* The first op's wish creates the site, as it would have alone. */
-static bool open_joins(const tl_group *group, const tl_op *op)
-{
-    (void)group;
-    (void)op;
-    return true;
-}
-
 static void open_encode(const tl_group *group, tl_request *request)
 {
     const tl_site_open *first = (const tl_site_open *)group->first;
@@ -205,7 +199,7 @@ static void open_decode(const tl_group *group, tl_unpack *result)
 /* The write that follows waits for the replica, and finds out if a failover lost the site. */
 const tl_kind tl_site_open_kind = {.size = sizeof(tl_site_open),
                                    .flags = TL_IDEMPOTENT | TL_KEEPS_PERSISTENT,
-                                   .joins = open_joins,
+                                   .joins = tl_joins_always,
                                    .script = &tl_script_visits_open,
                                    .encode = open_encode,
                                    .decode = open_decode};
