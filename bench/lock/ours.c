@@ -29,7 +29,7 @@ static void cycle(bench_caller *caller)
     const char *name = bench_key(caller);
     tallis_lock *lock = NULL;
     tallis_error error;
-    bench_must(tallis_lock_acquire(caller->context, name, TALLIS_LOCK_FOREVER, NULL, &lock, &error),
+    bench_must(tallis_lock_acquire(caller->context, name, TALLIS_FOREVER, NULL, &lock, &error),
                &error);
     count_hold(name);
     bench_must(tallis_lock_release(lock, &error), &error);
@@ -55,7 +55,7 @@ static void cycle_async(bench_caller *caller)
     const char *name = bench_key(caller);
     caller->own = (void *)name;
     tallis_error error;
-    bench_must(tallis_lock_acquire_async(caller->context, name, TALLIS_LOCK_FOREVER, NULL, acquired,
+    bench_must(tallis_lock_acquire_async(caller->context, name, TALLIS_FOREVER, NULL, acquired,
                                          caller, &error),
                &error);
 }

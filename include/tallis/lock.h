@@ -40,7 +40,7 @@ typedef struct tallis_lock_options {
      * quarters of it, and by default a tenth, up to a second. */
     int64_t notice_ms;
     tallis_lock_lost_fn *on_lost;
-    void *lost_context;
+    void *context; /* for on_lost */
 } tallis_lock_options;
 
 typedef struct tallis_lock_info {
@@ -61,9 +61,10 @@ typedef void tallis_lock_fn(void *context, const tallis_error *error, tallis_loc
  * which must stay valid until tallis_lock_update() returns. Returns false to write nothing. */
 typedef bool tallis_lock_update_fn(void *context, tallis_bytes value, tallis_bytes *next);
 
-/* Takes the lock, waiting for up to `wait_ms`. With 0 it tries once, and gives TALLIS_CONFLICT if
- * the lock is taken or others are waiting; a wait that runs out gives TALLIS_TIMED_OUT. The first
- * request may take the client's timeout. After that a wait outlasts faults of the server.
+/* Takes the lock, waiting for up to `wait_ms` or TALLIS_FOREVER. With 0 it tries once, and gives
+ * TALLIS_CONFLICT if the lock is taken or others are waiting; a wait that runs out gives
+ * TALLIS_TIMED_OUT. The first request may take the client's timeout. After that a wait outlasts
+ * faults of the server.
  *
  * *lock is yours to release. After any failure it is NULL, and the client gives back whatever the
  * server may have granted. */

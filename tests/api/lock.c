@@ -54,7 +54,7 @@ static void queue(tallis_client *client, const char *name, const tallis_lock_opt
                   waiter *self)
 {
     int64_t before = status_of(client, name).waiters;
-    assert_ok(tallis_lock_acquire_async(client, name, TALLIS_LOCK_FOREVER, options, answered, self,
+    assert_ok(tallis_lock_acquire_async(client, name, TALLIS_FOREVER, options, answered, self,
                                         &test_error));
     assert_eventually(status_of(client, name).waiters > before);
 }
@@ -190,7 +190,7 @@ static void block_or_cancel(void *client, size_t index)
     if (index == 0) {
         while (tallis_lock_cancel(client, "blocked", NULL, NULL) != TALLIS_OK)
             test_sleep_ms(1);
-    } else if (tallis_lock_acquire(client, "blocked", TALLIS_LOCK_FOREVER, NULL, &lock, NULL) !=
+    } else if (tallis_lock_acquire(client, "blocked", TALLIS_FOREVER, NULL, &lock, NULL) !=
                TALLIS_CANCELLED) {
         test_die("the wait was not cancelled");
     }

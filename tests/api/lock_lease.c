@@ -44,8 +44,8 @@ static void only_the_owner_releases_or_extends(void **state)
 static void a_holder_whose_key_is_gone_is_told(void **state)
 {
     test_latch lost = {0};
-    tallis_lock *lock = take(
-        *state, "gone", OPTIONS(.ttl_ms = 1500, .on_lost = test_latch_done, .lost_context = &lost));
+    tallis_lock *lock =
+        take(*state, "gone", OPTIONS(.ttl_ms = 1500, .on_lost = test_latch_done, .context = &lost));
     witness_run("SET %s intruder", test_key("lock:gone"));
     assert_status(test_latch_wait(&lost, 1), TALLIS_LOST);
     assert_contains(lost.error.message, "lock 'gone' was lost");
@@ -71,9 +71,9 @@ static void a_fixed_lease_ends_even_while_callbacks_are_stuck(void **state)
     test_latch gate = {0};
     test_latch lost = {0};
     assert_ok(tallis_counter_get_async(*state, "any", occupy, &gate, &test_error));
-    tallis_lock *lock = take(
-        *state, "fixed",
-        OPTIONS(.ttl_ms = 400, .fixed = true, .on_lost = test_latch_done, .lost_context = &lost));
+    tallis_lock *lock =
+        take(*state, "fixed",
+             OPTIONS(.ttl_ms = 400, .fixed = true, .on_lost = test_latch_done, .context = &lost));
     tallis_lock *next = take(*state, "fixed", NULL);
     assert_false(tallis_lock_held(lock));
     assert_status(tallis_lock_write(lock, "late", "x", 1, &test_error), TALLIS_LOST);

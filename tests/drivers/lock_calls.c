@@ -47,7 +47,7 @@ static tallis_status start(long count, bool on_many, tallis_error *error)
         char name[32];
         snprintf(name, sizeof name, "many:%ld", i);
         driver_must(tallis_lock_acquire_async(self.client, on_many ? name : self.name,
-                                              TALLIS_LOCK_FOREVER, &self.options, on_answer,
+                                              TALLIS_FOREVER, &self.options, on_answer,
                                               on_many ? &self.many[i] : NULL, error),
                     error);
     }
@@ -91,7 +91,7 @@ int main(int argc, char **argv)
                                          .ttl_ms = driver_number(argv, "ttl_ms", 0),
                                          .notice_ms = driver_number(argv, "notice_ms", 0),
                                          .on_lost = on_lost,
-                                         .lost_context = &self.lost};
+                                         .context = &self.lost};
     char line[64];
     tallis_error error;
     while (driver_read(line, sizeof line)) {

@@ -64,9 +64,8 @@ static cli_guard_plan read_plan(const cli_call *call)
         least(cli_number(call, &kill_option, least(ttl_ms / 4, GRACE_DEFAULT_MS)), ttl_ms / 2);
     return (cli_guard_plan){
         .name = call->operands[0],
-        .wait_ms = cli_given(call, &nonblock_option)
-                       ? 0
-                       : cli_number(call, &wait_option, TALLIS_LOCK_FOREVER),
+        .wait_ms =
+            cli_given(call, &nonblock_option) ? 0 : cli_number(call, &wait_option, TALLIS_FOREVER),
         .options = {.size = sizeof(tallis_lock_options),
                     .shared = cli_given(call, &shared_option),
                     .permits = cli_number(call, &permits_option, 0),

@@ -83,7 +83,7 @@ static tallis_status acquire(guard *self, tallis_client *client, int *exit_code,
     const cli_guard_plan *plan = self->plan;
     tallis_lock_options options = plan->options;
     options.on_lost = on_lost;
-    options.lost_context = self;
+    options.context = self;
     tallis_status status = tallis_lock_acquire_async(client, plan->name, plan->wait_ms, &options,
                                                      on_answer, self, error);
     if (status != TALLIS_OK)

@@ -42,10 +42,11 @@ static tallis_lock *new_waiter(tallis_client *client, const char *name, int64_t 
 {
     tallis_lock_options given;
     tl_lock_terms terms;
+    tl_time deadline = 0;
     tl_buffer key;
     *status = tl_lock_key(&key, client, name, error);
-    if (*status == TALLIS_OK && wait_ms != TALLIS_LOCK_FOREVER)
-        *status = tl_duration_check(wait_ms, "wait_ms", error);
+    if (*status == TALLIS_OK)
+        *status = tl_wait_check(wait_ms, &deadline, error);
     if (*status == TALLIS_OK)
         *status = tl_options_read(&given, sizeof given, options, error);
     if (*status == TALLIS_OK)
@@ -57,10 +58,9 @@ static tallis_lock *new_waiter(tallis_client *client, const char *name, int64_t 
         *status = tl_fail_memory(error);
     if (!lock)
         return NULL;
-    if (wait_ms != 0)
-        lock->deadline = wait_ms > 0 ? tl_now() + wait_ms * TL_MS : TL_NEVER;
+    lock->deadline = wait_ms != 0 ? deadline : 0;
     lock->on_lost = given.on_lost;
-    lock->lost_context = given.lost_context;
+    lock->lost_context = given.context;
     return lock;
 }
 

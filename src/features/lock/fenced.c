@@ -5,6 +5,7 @@
 #include "base/arguments.h"
 #include "engine/client.h"
 #include "engine/keys.h"
+#include "engine/kinds.h"
 #include "features/lock/lease.h"
 #include "scripts.h"
 
@@ -156,9 +157,7 @@ static tallis_status store(tallis_client *client, int64_t fence, const tallis_lo
         return status;
     access->next = value.data ? value : tl_text("");
     access->op.payload += value.size;
-    status = tl_call(&access->op, error);
-    tl_op_free(&access->op);
-    return status;
+    return tl_call_done(&access->op, error);
 }
 
 tallis_status tallis_lock_write(tallis_lock *lock, const char *key, const void *value, size_t size,

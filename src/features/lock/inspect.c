@@ -2,6 +2,7 @@
 #include <tallis/lock.h>
 
 #include "base/arguments.h"
+#include "engine/kinds.h"
 #include "features/lock/request.h"
 #include "scripts.h"
 
@@ -67,8 +68,7 @@ tallis_status tallis_lock_break(tallis_client *client, const char *name, tallis_
     if (status == TALLIS_OK) {
         tl_lock_request *request =
             tl_lock_request_new(client, TL_LOCK_BREAK, tl_buffer_slice(&key), tl_text(""), error);
-        status = request ? tl_call(&request->op, error) : TALLIS_NO_RESOURCES;
-        tl_op_free(request ? &request->op : NULL);
+        status = request ? tl_call_done(&request->op, error) : TALLIS_NO_RESOURCES;
     }
     tl_buffer_free(&key);
     return status;

@@ -1,5 +1,6 @@
 /* Giving up a lock. */
 #include "engine/client.h"
+#include "engine/kinds.h"
 #include "features/lock/lease.h"
 #include "features/lock/leave.h"
 #include "features/lock/pass.h"
@@ -36,12 +37,10 @@ tallis_status tallis_lock_release(tallis_lock *lock, tallis_error *error)
     if (!lock || status != TALLIS_OK)
         return status;
     tl_lock_request *leave = let_go(lock, true);
-    if (leave) {
-        status = tl_call(&leave->op, error);
-        tl_op_free(&leave->op);
-    } else if (lock->failure.status != TALLIS_OK) {
+    if (leave)
+        status = tl_call_done(&leave->op, error);
+    else if (lock->failure.status != TALLIS_OK)
         status = tl_fail_as(error, &lock->failure);
-    }
     tl_lock_drop(lock);
     return status;
 }

@@ -3,6 +3,7 @@
 #include "base/arguments.h"
 #include "engine/client.h"
 #include "engine/keys.h"
+#include "engine/kinds.h"
 #include "scripts.h"
 
 #define KEY_START "lock:"
@@ -106,11 +107,6 @@ static void decode(const tl_group *group, tl_unpack *result)
                    TL_SHOW_LOCK(op->client, op->key));
 }
 
-static void notify(tl_op *op, const tallis_error *error)
-{
-    ((tallis_done_fn *)op->callback)(op->context, error);
-}
-
 static void release(tl_op *op)
 {
     tl_lock_request *asked = (tl_lock_request *)op;
@@ -124,7 +120,7 @@ static const tl_kind request_kind = {
     .script = &tl_script_lock_change,
     .encode = encode,
     .decode = decode,
-    .notify = notify,
+    .notify = tl_notify_done,
     .release = release,
 };
 
