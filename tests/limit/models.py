@@ -56,10 +56,10 @@ class Bucket:
 
 
 class Log:
-    """A sliding window that keeps every call for `period`."""
+    """A sliding window that keeps every call for `slack` longer than it must."""
 
-    def __init__(self, limit, period):
-        self.limit, self.period, self.calls = limit, period, []
+    def __init__(self, rule, slack):
+        self.limit, self.period, self.slack, self.calls = rule.limit, rule.period + slack, slack, []
 
     def room(self, now):
         return self.limit - sum(cost for time, cost in self.calls if now - time < self.period)
@@ -79,13 +79,13 @@ class Log:
         self.calls.append((now, cost))
 
     def refund(self, now, cost, taken_at):
-        if (taken_at, cost) in self.calls:
+        if now - taken_at < self.period - self.slack:
             self.calls.remove((taken_at, cost))
 
 
 def bounds_for(rule):
     """The laxest and the strictest model that the product may behave like."""
     if rule.algorithm == "sliding":
-        return Log(rule.limit, rule.period), Log(rule.limit, rule.period + rule.period // 60)
+        return Log(rule, 0), Log(rule, rule.period // 60)
     kind = Bucket if rule.algorithm == "bucket" else Window
     return kind(rule), kind(rule)
