@@ -1,9 +1,11 @@
 """A write is applied once and gives its own result, whatever the network does."""
 
+import subprocess
+
 import pytest
 
 from faults.clients import Load, connect
-from support import Fault, Proxy, wait_until
+from support import ROOT, Fault, Proxy, Single, wait_until
 from support.proxy import PASSING
 
 ADDS = 100_000
@@ -117,3 +119,22 @@ def test_short_lived_clients_leave_few_receipts_and_those_expire(build, server):
                 for node in server.primaries() for key in node.redis.keys(server.key("tallis:*"))]
     assert 0 < len(receipts) <= clients
     assert all(ttl_ms != -1 and ttl_ms <= 60_000 and size < 256 for ttl_ms, size in receipts)
+
+
+def test_a_jump_of_the_servers_clock_doubles_nothing(build, start, tmp_path, monkeypatch):
+    shim = tmp_path / "clock_jump.so"
+    subprocess.run(["cc", "-shared", "-fPIC", ROOT / "tests/faults/clock_jump.c", "-o", shim],
+                   check=True)
+    with monkeypatch.context() as patch:
+        patch.setenv("LD_PRELOAD", str(shim))
+        servers = start(Single)
+    proxy = start(Proxy, servers)
+    client = connect(build, proxy)
+    client.must("add warm")
+    proxy.inject(Fault.SILENCE)
+    client.send("add n")
+    proxy.wait_for(Fault.SILENCE)
+    (servers.primary().directory / "jump").touch()
+    proxy.heal()
+    assert client.answer().status == "outcome_unknown"
+    assert client.must("add n") == 2
