@@ -97,8 +97,8 @@ TALLIS_API tallis_status tallis_transaction_run_async(tallis_client *client,
                                                       tallis_error *error);
 
 /* Copies Lua source and needs no server. The script is yours to free, and suits any client. */
-TALLIS_API tallis_status tallis_script_create(tallis_script **script, const char *source,
-                                              size_t size, tallis_error *error);
+TALLIS_API tallis_status tallis_script_new(tallis_script **script, const char *source, size_t size,
+                                           tallis_error *error);
 
 /* Asynchronous runs that are under way still finish. Accepts NULL. */
 TALLIS_API void tallis_script_free(tallis_script *script);

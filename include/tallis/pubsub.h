@@ -56,8 +56,8 @@ typedef struct tallis_subscription_options {
     void *context;
     /* A message that would take the queue past either limit is dropped, unless the queue is empty.
      * The defaults are 262,144 messages and 64 MiB of channel names and payloads. */
-    size_t max_messages;
-    size_t max_bytes;
+    size_t messages_max;
+    size_t bytes_max;
 } tallis_subscription_options;
 
 typedef struct tallis_subscription_stats {
@@ -102,8 +102,8 @@ TALLIS_API tallis_status tallis_pubsub_subscribe(tallis_client *client, const ch
                                                  tallis_error *error);
 
 /* Takes the next message, which is yours to free, from a subscription with no handler. Gives
- * TALLIS_TIMED_OUT if none comes within `wait_ms`, which may be 0. If the server has ended the
- * subscription, it gives the reason once the queue is empty. */
+ * TALLIS_TIMED_OUT if none comes within `wait_ms`, which may be 0 or TALLIS_FOREVER. If the server
+ * has ended the subscription, it gives the reason once the queue is empty. */
 TALLIS_API tallis_status tallis_pubsub_receive(tallis_subscription *subscription, int64_t wait_ms,
                                                tallis_message **message, tallis_error *error);
 

@@ -22,7 +22,7 @@ static tallis_reply **fresh_reply(void)
 static tallis_script *script_of(const char *source)
 {
     tallis_script *script = NULL;
-    assert_ok(tallis_script_create(&script, source, strlen(source), &test_error));
+    assert_ok(tallis_script_new(&script, source, strlen(source), &test_error));
     return script;
 }
 

@@ -200,8 +200,8 @@ static void each_thread_s_messages_keep_their_order(void **state)
 
 static void drops_are_counted_and_announced_in_their_place(void **state)
 {
-    tallis_subscription *few = subscribe(*state, "c", OPTIONS(.max_messages = 2));
-    tallis_subscription *small = subscribe(*state, "c", OPTIONS(.max_bytes = 3));
+    tallis_subscription *few = subscribe(*state, "c", OPTIONS(.messages_max = 2));
+    tallis_subscription *small = subscribe(*state, "c", OPTIONS(.bytes_max = 3));
     const char *texts[] = {"large", "b", "c", "d", "e"};
     for (size_t i = 0; i < 5; i++)
         publish(*state, "c", texts[i]);
@@ -332,7 +332,7 @@ static void churn(void *context, size_t index)
         tallis_message *message = NULL;
         if (tallis_pubsub_subscribe(context, &name, 1, NULL, &subscription, &test_error) ||
             tallis_pubsub_publish(context, name, "x", 1, NULL, &test_error) ||
-            tallis_pubsub_receive(subscription, TEST_PATIENCE_MS, &message, &test_error))
+            tallis_pubsub_receive(subscription, TALLIS_FOREVER, &message, &test_error))
             test_die("%s", test_error.message);
         tallis_message_free(message);
         tallis_pubsub_unsubscribe(subscription);
@@ -357,7 +357,7 @@ static void bad_arguments_are_refused(void **state)
     assert_status(tallis_pubsub_publish(*state, "a", NULL, 1, NULL, NULL), TALLIS_INVALID);
     assert_status(tallis_pubsub_publish(*state, "a", "x", SIZE_MAX, NULL, NULL), TALLIS_INVALID);
     tallis_message *message = NULL;
-    assert_status(tallis_pubsub_receive(subscribe(*state, "a", NULL), -1, &message, NULL),
+    assert_status(tallis_pubsub_receive(subscribe(*state, "a", NULL), -2, &message, NULL),
                   TALLIS_INVALID);
 }
 

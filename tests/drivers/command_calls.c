@@ -22,7 +22,7 @@ int main(int argc, char **argv)
     tallis_client *client = driver_open();
     tallis_script *script = NULL;
     tallis_error error;
-    driver_must(tallis_script_create(&script, source, strlen(source), &error), &error);
+    driver_must(tallis_script_new(&script, source, strlen(source), &error), &error);
     for (char line[256]; driver_read(line, sizeof line);) {
         char *rest = line;
         const char *verb = strsep(&rest, " ");

@@ -1,5 +1,7 @@
 """tallis pub and tallis sub"""
 
+import os
+import select
 import shutil
 import signal
 from pathlib import Path
@@ -59,6 +61,22 @@ def test_it_ends_quietly_when_its_reader_has_gone(build, server):
                         server=server)
     wait_until(lambda: server.call("PUBLISH", "c", "hello"))
     assert (shell.wait().stdout, shell.stderr) == ("hello\n", "")
+
+
+def test_an_interrupted_count_is_no_success(tallis):
+    sub = listen(tallis, "c", "--count", 1)
+    sub.signal(signal.SIGTERM)
+    sub.wait(128 + signal.SIGTERM)
+
+
+def test_one_signal_ends_it_though_its_reader_has_stalled(tallis):
+    reader, writer = os.pipe()
+    with open(reader), open(writer, "w"):
+        sub = listen(tallis, "c", stdout=writer)
+        tallis("pub", "c", input="x" * 2**21)
+        wait_until(lambda: select.select([reader], [], [], 0)[0])
+        sub.signal(signal.SIGTERM)
+        sub.wait(-signal.SIGTERM)
 
 
 def test_a_lost_reply_is_an_unknown_outcome(tallis, server, proxy):

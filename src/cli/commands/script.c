@@ -60,7 +60,7 @@ static tallis_status read_script(const char *path, tallis_script **script, talli
     size_t size = 0;
     tallis_status status = cli_input_whole(path, SCRIPT_MAX, &source, &size, error);
     if (status == TALLIS_OK)
-        status = tallis_script_create(script, source, size, error);
+        status = tallis_script_new(script, source, size, error);
     free(source);
     return status;
 }

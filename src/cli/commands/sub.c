@@ -1,14 +1,21 @@
 #include "cli.h"
 
 #include <inttypes.h>
+#include <signal.h>
 #include <string.h>
 #include <tallis/pubsub.h>
+#include <time.h>
 #include <unistd.h>
 
 /* A pipe's reader may pause for a while, so the queue is longer than the library's default. */
 enum {
     QUEUE_MESSAGES = 1 << 21,
     QUEUE_BYTES = 256 << 20
+};
+
+/* How long a signal waits for a reader that has stopped reading. */
+enum {
+    GRACE_SECONDS = 2
 };
 
 static const cli_option pattern_option = {.name = "pattern",
@@ -84,6 +91,21 @@ static tallis_subscription_kind kind_of(const cli_call *call)
     return cli_given(call, &sharded_option) ? TALLIS_SUBSCRIBE_SHARDED : TALLIS_SUBSCRIBE_CHANNELS;
 }
 
+/* The handler may be stuck in a write, and then only the signal's second coming ends the process.
+ */
+static void stop_listening(cli_call *call, tallis_subscription *subscription)
+{
+    struct sigevent again = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = cli_stop_signal()};
+    timer_t timer;
+    bool timed = again.sigev_signo != 0 && timer_create(CLOCK_MONOTONIC, &again, &timer) == 0;
+    if (timed)
+        (void)timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_sec = GRACE_SECONDS}, NULL);
+    tallis_pubsub_unsubscribe(subscription);
+    (void)cli_flush(call);
+    if (timed)
+        (void)timer_delete(timer);
+}
+
 static tallis_status run(cli_call *call, tallis_error *error)
 {
     listener state = {.call = call, .wanted = cli_number(call, &count_option, INT64_MAX)};
@@ -91,8 +113,8 @@ static tallis_status run(cli_call *call, tallis_error *error)
                                                  .kind = kind_of(call),
                                                  .handler = handle,
                                                  .context = &state,
-                                                 .max_messages = QUEUE_MESSAGES,
-                                                 .max_bytes = QUEUE_BYTES};
+                                                 .messages_max = QUEUE_MESSAGES,
+                                                 .bytes_max = QUEUE_BYTES};
     tallis_subscription *subscription = NULL;
     tallis_status status = cli_exclusive(call, &pattern_option, &sharded_option, error);
     if (status == TALLIS_OK)
@@ -107,7 +129,9 @@ static tallis_status run(cli_call *call, tallis_error *error)
     if (cli_given(call, &verbose_option) || isatty(STDERR_FILENO))
         cli_say("subscribed");
     (void)cli_stop_wait(CLI_FOREVER);
-    tallis_pubsub_unsubscribe(subscription);
+    stop_listening(call, subscription);
+    if (cli_stop_signal() && cli_given(call, &count_option) && state.wanted > 0)
+        call->exit_code = 128 + cli_stop_signal();
     *error = state.failure;
     return error->status;
 }
@@ -117,7 +141,8 @@ const cli_command cli_command_sub = {
     .summary = "print each message that is published, one a line",
     .details = "It runs until it is interrupted or its reader has gone, and subscribes again by "
                "itself after a fault. Whenever messages may have been missed it says so on "
-               "stderr.\n"
+               "stderr. If a signal comes before --count is reached, the exit code is 128 + "
+               "the signal.\n"
                "With --json each line also has the channel, and such notices are lines too.",
     .examples = {{"follow two channels", "tallis sub news alerts"},
                  {"wait for the next job of any kind", "tallis sub --pattern 'jobs.*' --count 1"}},

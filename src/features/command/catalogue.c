@@ -46,25 +46,26 @@ typedef enum layout {
 
 static const char *const names[LAYOUTS] = {
     [ONE_KEY] =
-        " get set append decr decrby getdel getex getrange getset incr incrby incrbyfloat psetex"
-        " setex setnx setrange strlen substr"
-        " hget hset hdel hexists hgetall hincrby hincrbyfloat hkeys hlen hmget hmset hrandfield"
-        " hscan hsetnx hstrlen hvals hexpire hexpireat hexpiretime hgetdel hgetex hpersist hpexpire"
-        " hpexpireat hpexpiretime hpttl hsetex httl"
-        " expire expireat expiretime persist pexpire pexpireat pexpiretime pttl ttl type dump move"
-        " restore restore-asking delex delifeq digest"
-        " lindex linsert llen lpop lpos lpush lpushx lrange lrem lset ltrim rpop rpush rpushx"
-        " sadd scard sismember smembers smismember spop srandmember srem sscan"
-        " zadd zcard zcount zincrby zlexcount zmscore zpopmax zpopmin zrandmember zrange"
-        " zrangebylex zrangebyscore zrank zrem zremrangebylex zremrangebyrank zremrangebyscore"
-        " zrevrange zrevrangebylex zrevrangebyscore zrevrank zscan zscore"
-        " xack xackdel xadd xautoclaim xclaim xdel xdelex xlen xpending xrange xrevrange xsetid"
-        " xtrim bitcount bitfield bitfield_ro bitpos getbit setbit pfadd"
-        " geoadd geodist geohash geopos georadius_ro georadiusbymember_ro geosearch"
-        " publish spublish ",
+        (" get set append decr decrby getdel getex getrange getset incr incrby incrbyfloat psetex"
+         " setex setnx setrange strlen substr"
+         " hget hset hdel hexists hgetall hincrby hincrbyfloat hkeys hlen hmget hmset hrandfield"
+         " hscan hsetnx hstrlen hvals hexpire hexpireat hexpiretime hgetdel hgetex hpersist "
+         "hpexpire"
+         " hpexpireat hpexpiretime hpttl hsetex httl"
+         " expire expireat expiretime persist pexpire pexpireat pexpiretime pttl ttl type dump move"
+         " restore restore-asking delex delifeq digest"
+         " lindex linsert llen lpop lpos lpush lpushx lrange lrem lset ltrim rpop rpush rpushx"
+         " sadd scard sismember smembers smismember spop srandmember srem sscan"
+         " zadd zcard zcount zincrby zlexcount zmscore zpopmax zpopmin zrandmember zrange"
+         " zrangebylex zrangebyscore zrank zrem zremrangebylex zremrangebyrank zremrangebyscore"
+         " zrevrange zrevrangebylex zrevrangebyscore zrevrank zscan zscore"
+         " xack xackdel xadd xautoclaim xclaim xdel xdelex xlen xpending xrange xrevrange xsetid"
+         " xtrim bitcount bitfield bitfield_ro bitpos getbit setbit pfadd"
+         " geoadd geodist geohash geopos georadius_ro georadiusbymember_ro geosearch"
+         " publish spublish "),
     [TWO_KEYS] = " copy rename renamenx lmove rpoplpush smove geosearchstore zrangestore lcs ",
-    [ALL_KEYS] = " del exists mget touch unlink pfcount pfmerge sdiff sdiffstore sinter"
-                 " sinterstore sunion sunionstore ",
+    [ALL_KEYS] = (" del exists mget touch unlink pfcount pfmerge sdiff sdiffstore sinter"
+                  " sinterstore sunion sunionstore "),
     [PAIRS] = " mset msetnx ",
     [AFTER_VERB] = " object xgroup xinfo memory pfdebug ",
     [ALL_AFTER_VERB] = " bitop ",
@@ -75,10 +76,10 @@ static const char *const names[LAYOUTS] = {
     [SORT] = " sort sort_ro ",
     [RADIUS] = " georadius ",
     [RADIUS_BY_MEMBER] = " georadiusbymember ",
-    [NO_KEYS] = " acl bgrewriteaof bgsave client cluster command commandlog config dbsize echo"
-                " failover flushall flushdb function info keys lastsave latency lolwut module"
-                " pfselftest ping pubsub randomkey replicaof role save scan script slaveof slowlog"
-                " swapdb time ",
+    [NO_KEYS] = (" acl bgrewriteaof bgsave client cluster command commandlog config dbsize echo"
+                 " failover flushall flushdb function info keys lastsave latency lolwut module"
+                 " pfselftest ping pubsub randomkey replicaof role save scan script slaveof slowlog"
+                 " swapdb time "),
 };
 
 /* The server compares keywords in any case, and only as far as a NUL. */

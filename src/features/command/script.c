@@ -16,8 +16,8 @@ static bool write_hash(tallis_script *script)
     return true;
 }
 
-tallis_status tallis_script_create(tallis_script **script, const char *source, size_t size,
-                                   tallis_error *error)
+tallis_status tallis_script_new(tallis_script **script, const char *source, size_t size,
+                                tallis_error *error)
 {
     if (!script)
         return tl_fail(error, TALLIS_INVALID, "the place for the script is NULL");

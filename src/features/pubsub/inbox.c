@@ -10,11 +10,11 @@ typedef struct envelope {
     size_t payload_size;
 } envelope;
 
-void tl_inbox_init(tl_inbox *inbox, size_t max_messages, size_t max_bytes)
+void tl_inbox_init(tl_inbox *inbox, size_t messages_max, size_t bytes_max)
 {
     *inbox = (tl_inbox){
-        .max_messages = max_messages,
-        .max_bytes = max_bytes,
+        .messages_max = messages_max,
+        .bytes_max = bytes_max,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
     };
@@ -54,8 +54,8 @@ static size_t span_of(const envelope *sent)
 static bool has_room(const tl_inbox *inbox, const envelope *sent)
 {
     const tallis_subscription_stats *stats = &inbox->stats;
-    return stats->waiting == 0 || (stats->waiting < inbox->max_messages &&
-                                   stats->waiting_bytes + weight_of(sent) <= inbox->max_bytes);
+    return stats->waiting == 0 || (stats->waiting < inbox->messages_max &&
+                                   stats->waiting_bytes + weight_of(sent) <= inbox->bytes_max);
 }
 
 static void append(tl_inbox *inbox, tl_slice channel, const char *pattern, tl_slice payload)

@@ -15,8 +15,8 @@ typedef struct tl_loss {
 } tl_loss;
 
 typedef struct tl_inbox {
-    size_t max_messages;
-    size_t max_bytes;
+    size_t messages_max;
+    size_t bytes_max;
 
     pthread_mutex_t mutex;
     pthread_cond_t changed;
@@ -33,7 +33,7 @@ typedef struct tl_inbox {
     tallis_error refusal; /* whose status is TALLIS_OK if there is none */
 } tl_inbox;
 
-void tl_inbox_init(tl_inbox *inbox, size_t max_messages, size_t max_bytes);
+void tl_inbox_init(tl_inbox *inbox, size_t messages_max, size_t bytes_max);
 
 /* Waits for takers to leave, so close it first. */
 void tl_inbox_destroy(tl_inbox *inbox);

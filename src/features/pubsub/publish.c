@@ -5,31 +5,23 @@
 #include "base/arguments.h"
 #include "engine/client.h"
 #include "engine/keys.h"
-#include "engine/op.h"
+#include "engine/kinds.h"
 #include "engine/refusal.h"
 
-/* Its key is the channel, and its extra bytes are the payload. */
+/* Its key is the channel, its extra bytes are the payload, and its value counts the receivers. */
 typedef struct publish_op {
-    tl_op op;
+    tl_int_op base;
     bool sharded;
     size_t size;
-    int64_t receivers;
 } publish_op;
-
-static bool joins(const tl_group *group, const tl_op *op)
-{
-    (void)group;
-    (void)op;
-    return true;
-}
 
 static void encode(const tl_group *group, tl_request *request)
 {
     TL_EACH (publish_op, publish, group) {
         tl_buffer *out = tl_request_command(request, 3);
         tl_resp_bulk(out, publish->sharded ? tl_text("SPUBLISH") : tl_text("PUBLISH"));
-        tl_resp_bulk(out, publish->op.key);
-        tl_resp_bulk(out, (tl_slice){tl_op_extra(&publish->op), publish->size});
+        tl_resp_bulk(out, publish->base.op.key);
+        tl_resp_bulk(out, (tl_slice){tl_op_extra(&publish->base.op), publish->size});
     }
 }
 
@@ -43,8 +35,8 @@ static void fail(publish_op *publish, tl_slice text)
         status = TALLIS_SERVER_ERROR;
         text = tl_text(publish->sharded ? "sharded channels need Redis 7" : "PUBLISH is disabled");
     }
-    tl_op_fail(&publish->op, status, "channel '%.*s': %.*s", TL_SHOW_NAME(publish->op.key),
-               TL_SHOW(text));
+    tl_op_fail(&publish->base.op, status, "channel '%.*s': %.*s",
+               TL_SHOW_NAME(publish->base.op.key), TL_SHOW(text));
 }
 
 static void read_replies(const tl_group *group, tl_reply **replies, size_t count)
@@ -55,22 +47,17 @@ static void read_replies(const tl_group *group, tl_reply **replies, size_t count
         if (tl_reply_is_error(reply))
             fail(publish, tl_reply_text(reply));
         else
-            publish->receivers = tl_reply_int(reply);
+            publish->base.value = tl_reply_int(reply);
     }
-}
-
-static void notify(tl_op *op, const tallis_error *error)
-{
-    ((tallis_int_fn *)op->callback)(op->context, error, ((publish_op *)op)->receivers);
 }
 
 static const tl_kind publish_kind = {
     .size = sizeof(publish_op),
     .flags = TL_AT_MOST_ONCE,
-    .joins = joins,
+    .joins = tl_joins_always,
     .encode = encode,
     .read = read_replies,
-    .notify = notify,
+    .notify = tl_notify_int,
 };
 
 static tallis_status check_payload(tl_slice payload, tallis_error *error)
@@ -109,7 +96,7 @@ static publish_op *new_publish(tallis_client *client, const char *channel, bool 
     publish->sharded = sharded;
     publish->size = payload.size;
     if (payload.size > 0)
-        memcpy(tl_op_extra(&publish->op), payload.data, payload.size);
+        memcpy(tl_op_extra(&publish->base.op), payload.data, payload.size);
     return publish;
 }
 
@@ -118,13 +105,7 @@ static tallis_status call(tallis_client *client, const char *channel, bool shard
 {
     tallis_status status;
     publish_op *publish = new_publish(client, channel, sharded, payload, &status, error);
-    if (!publish)
-        return status;
-    status = tl_call(&publish->op, error);
-    if (receivers && status == TALLIS_OK)
-        *receivers = publish->receivers;
-    tl_op_free(&publish->op);
-    return status;
+    return publish ? tl_call_int(&publish->base, receivers, error) : status;
 }
 
 static tallis_status submit(tallis_client *client, const char *channel, bool sharded,
@@ -133,7 +114,7 @@ static tallis_status submit(tallis_client *client, const char *channel, bool sha
 {
     tallis_status status;
     publish_op *publish = new_publish(client, channel, sharded, payload, &status, error);
-    return publish ? tl_submit(&publish->op, (tl_callback *)callback, context, error) : status;
+    return publish ? tl_submit(&publish->base.op, (tl_callback *)callback, context, error) : status;
 }
 
 tallis_status tallis_pubsub_publish(tallis_client *client, const char *channel, const void *payload,

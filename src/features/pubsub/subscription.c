@@ -8,8 +8,8 @@
 #include "features/pubsub/feed.h"
 
 enum {
-    DEFAULT_MAX_MESSAGES = 1 << 18,
-    DEFAULT_MAX_BYTES = 64 << 20
+    DEFAULT_MESSAGES_MAX = 1 << 18,
+    DEFAULT_BYTES_MAX = 64 << 20
 };
 
 /* A client's subscriptions. */
@@ -191,8 +191,8 @@ static tallis_subscription *subscription_new(tallis_client *client,
         .roster = all,
     };
     tl_inbox_init(&made->inbox,
-                  options->max_messages ? options->max_messages : DEFAULT_MAX_MESSAGES,
-                  options->max_bytes ? options->max_bytes : DEFAULT_MAX_BYTES);
+                  options->messages_max ? options->messages_max : DEFAULT_MESSAGES_MAX,
+                  options->bytes_max ? options->bytes_max : DEFAULT_BYTES_MAX);
     return made;
 }
 
@@ -231,12 +231,13 @@ tallis_status tallis_pubsub_receive(tallis_subscription *subscription, int64_t w
         return tl_fail(error, TALLIS_INVALID, "the subscription or the message's place is NULL");
     if (subscription->handler)
         return tl_fail(error, TALLIS_INVALID, "the subscription's messages go to its handler");
+    tl_time deadline = 0;
     tallis_status status = tl_client_check(subscription->feed.client, error);
     if (status == TALLIS_OK)
-        status = tl_duration_check(wait_ms, "wait_ms", error);
+        status = tl_wait_check(wait_ms, &deadline, error);
     if (status != TALLIS_OK)
         return status;
-    return tl_inbox_take(&subscription->inbox, tl_now() + wait_ms * TL_MS, message, error);
+    return tl_inbox_take(&subscription->inbox, deadline, message, error);
 }
 
 void tallis_pubsub_stats_get(tallis_subscription *subscription, tallis_subscription_stats *stats)
