@@ -65,13 +65,14 @@ def test_writes_go_on_without_the_replica_and_wait_for_it_again(build, start, to
 
 def test_writes_do_not_queue_behind_the_waits_for_a_lost_replica(build, start):
     servers = start(Single, replicas=1)
-    proxy = start(Proxy, servers, latency=0.004)
-    load = Load(build, servers, proxy.url(timeout="10s"), pause_ms=1)
-    load.wait_for_progress(1000)
+    proxy = start(Proxy, servers, latency=0.01)
+    # Its adds leave a few at a time, so there are many rounds in flight, each with its WAIT.
+    load = Load(build, servers, proxy.url(timeout="10s"), driver="counter_order")
+    load.wait_for_progress()
     servers.replica().kill()
     wait_until(lambda: "unreplicated" in load.process.stderr, "a warning")
-    load.wait_for_progress()
-    load.assert_exact()
+    report = load.finish()
+    assert (report.ok, report.misplaced) == (load.total(), 0)
 
 
 def test_a_replica_that_joins_later_is_waited_for(build, start):

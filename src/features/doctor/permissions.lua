@@ -16,13 +16,13 @@ local needs = {
     { "event", "get del unlink expire pexpire scan xadd xlen xrange xtrim rpush lpop lindex lrange "
         .. "ltrim ping publish subscribe pubsub|numsub client|id client|tracking" },
     { "ttl", "get getex type unlink persist pttl pexpire pexpireat scan memory|usage "
-        .. "object|idletime" },
+        .. "object|idletime object|refcount dbsize" },
 }
 
 -- The server looks for keys among the arguments, so each call must have a valid shape. K stands for
 -- a key or a channel, and a command that is not listed takes just that.
 local shapes = {
-    [""] = "time ping client|id",
+    [""] = "time ping dbsize client|id",
     ["0"] = "scan",
     ["0 0"] = "evalsha",
     ["off"] = "client|tracking",
