@@ -56,6 +56,13 @@ void tl_client_give_up(tallis_client *client)
     tl_bell_ring(client->engine.bell);
 }
 
+static _Thread_local const tallis_client *served;
+
+void tl_thread_serves(const tallis_client *client)
+{
+    served = client;
+}
+
 static void choose_id(tallis_client *client)
 {
     static const char letters[] =
@@ -199,8 +206,8 @@ tallis_status tallis_close(tallis_client *client, tallis_error *error)
     /* In a child, other threads stopped in mid-step, so nothing is safe to touch or to free. */
     if (!client || tl_client_is_inherited(client))
         return TALLIS_OK;
-    if (tl_on_callback_thread(client))
-        return tl_fail(error, TALLIS_INVALID, "a callback may not close its client");
+    if (tl_on_callback_thread(client) || served == client)
+        return tl_fail(error, TALLIS_INVALID, "a callback or handler may not close its client");
     tallis_status status = tl_parts_stop(&client->parts, error);
     if (status != TALLIS_OK)
         return status;

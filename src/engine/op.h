@@ -57,7 +57,7 @@ typedef struct tl_kind {
 
     /* A script: `encode` adds the group's keys and packs exactly one value into request->args, and
      * `decode` shares out the group's result. If that result is an error, the engine fails the
-     * group itself. A batch's groups lie in one array, and are encoded in order. */
+     * group itself. A batch's groups lie in one array, and are encoded and decoded in order. */
     const tl_script *script;
     void (*encode)(const tl_group *group, tl_request *request);
     void (*decode)(const tl_group *group, tl_unpack *result);

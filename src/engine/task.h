@@ -15,6 +15,10 @@ struct tl_task {
  * freed. Does not block. */
 void tl_task_post(tallis_client *client, tl_task *task);
 
+/* Marks this thread as one on which a feature runs users' code, which may then not close the
+ * client, since closing waits for it. */
+void tl_thread_serves(const tallis_client *client);
+
 bool tl_on_callback_thread(const tallis_client *client);
 
 #endif

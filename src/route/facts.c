@@ -76,10 +76,11 @@ void tl_facts_ask(tl_buffer *out)
 bool tl_facts_read(tl_facts *facts, tl_reply *const *replies, tl_time asked_at)
 {
     int64_t seconds = tl_reply_int(tl_reply_at(replies[0], 0));
-    if (seconds <= 0 || seconds > INT64_MAX / TL_MS)
+    int64_t microseconds = tl_reply_int(tl_reply_at(replies[0], 1));
+    if (seconds <= 0 || seconds > INT64_MAX / TL_MS || microseconds < 0 || microseconds > 999999)
         return false;
     facts->asked_at = asked_at;
-    facts->clock_ms = seconds * 1000 + tl_reply_int(tl_reply_at(replies[0], 1)) / 1000;
+    facts->clock_ms = seconds * 1000 + microseconds / 1000;
     facts->allows_info = tl_reply_type_of(replies[1]) == TL_REPLY_BYTES;
     if (facts->allows_info) {
         read_replication(facts, tl_reply_text(replies[1]));
