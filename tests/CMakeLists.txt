@@ -25,3 +25,32 @@ endfunction()
 add_programs(unit tallis_objects)
 add_programs(api tallis::tallis)
 add_programs(drivers tallis::tallis)
+
+# Builds all the C of a folder as the one program FOLDER/FOLDER.
+function(add_program folder library)
+    file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
+    add_executable(${folder} ${sources})
+    target_link_libraries(${folder} PRIVATE test_support ${library})
+    set_target_properties(${folder} PROPERTIES
+        RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/${folder}")
+endfunction()
+
+add_program(allocation tallis_objects)
+foreach(name IN ITEMS malloc calloc realloc reallocarray aligned_alloc posix_memalign strdup strndup
+                      asprintf fopen fopen64 eventfd socket pthread_create)
+    target_link_options(allocation PRIVATE LINKER:--wrap=${name})
+endforeach()
+
+add_program(limits tallis::tallis)
+add_program(soak tallis::tallis)
+
+# Only scripts/fuzz links the fuzzers. The other builds compile them, to keep them up to date.
+if(TALLIS_SANITIZE MATCHES "fuzzer")
+    add_library(fuzz_engine INTERFACE)
+    target_link_options(fuzz_engine INTERFACE -fsanitize=fuzzer)
+    add_programs(fuzz "tallis_objects;fuzz_engine")
+else()
+    file(GLOB sources CONFIGURE_DEPENDS fuzz/*.c)
+    add_library(fuzz_objects OBJECT ${sources})
+    target_link_libraries(fuzz_objects PRIVATE test_support tallis_objects)
+endif()

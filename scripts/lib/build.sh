@@ -18,7 +18,7 @@ build_root() {
     echo "$PWD/build${PKG_CONFIG_PATH:+/hiredis-$(pkg-config --modversion hiredis)}"
 }
 
-# configure release|asan|tsan
+# configure release|asan|tsan|fuzz
 configure() {
     local directory options=(-DCMAKE_BUILD_TYPE=Debug "-DCMAKE_C_FLAGS_DEBUG=-O1 -g1")
     directory=$(build_root)/$1
@@ -26,6 +26,10 @@ configure() {
     release) options=(-DCMAKE_BUILD_TYPE=RelWithDebInfo -DTALLIS_BENCH=ON) ;;
     asan) options+=("-DTALLIS_SANITIZE=address,undefined") ;;
     tsan) options+=(-DTALLIS_SANITIZE=thread) ;;
+    fuzz)
+        options+=(-DCMAKE_C_COMPILER=clang -DTALLIS_WERROR=OFF
+            "-DTALLIS_SANITIZE=address,undefined,fuzzer-no-link")
+        ;;
     *)
         echo "There is no build called $1; choose release, asan or tsan." >&2
         return 2
@@ -43,4 +47,9 @@ build() {
         grep -v '^\[[0-9]*/[0-9]*\] ' <<<"$output" >&2
         return 1
     fi
+}
+
+# Older sanitizers cannot start under the address randomisation of newer kernels.
+without_randomisation() {
+    if setarch -R true 2>/dev/null; then setarch -R "$@"; else "$@"; fi
 }

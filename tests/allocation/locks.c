@@ -1,0 +1,85 @@
+/* Locks. The lease outlasts the test's patience, so a grant that went astray shows. */
+#include <stdlib.h>
+
+#include "allocation/trial.h"
+
+static const tallis_lock_options long_lease = {.size = sizeof long_lease, .ttl_ms = 3600000};
+
+static bool write_one(void *context, tallis_bytes value, tallis_bytes *next)
+{
+    (void)context;
+    expect(value.size == 0);
+    *next = (tallis_bytes){"1", 1};
+    return true;
+}
+
+static void update(trial *t)
+{
+    added(t, 1,
+          tallis_lock_update(t->client, t->name, 0, &long_lease, t->names[1], write_one, NULL,
+                             &test_error));
+}
+
+static void hold(trial *t)
+{
+    tallis_lock *lock = NULL;
+    tallis_lock_info info = {.size = sizeof info};
+    if (!passed(tallis_lock_acquire(t->client, t->name, 0, &long_lease, &lock, &test_error))) {
+        expect(!lock);
+        return;
+    }
+    passed(tallis_lock_extend(lock, long_lease.ttl_ms, &test_error));
+    if (passed(tallis_lock_status(t->client, t->name, &info, &test_error)))
+        expect(info.holders == 1);
+    added(t, 1, tallis_lock_write(lock, t->names[1], "1", 1, &test_error));
+    expect(tallis_lock_held(lock));
+    passed(
+        awaited(t, tallis_lock_release_async(lock, test_latch_done, next_latch(t), &test_error)));
+}
+
+static void take_lock(void *context, const tallis_error *error, tallis_lock *lock)
+{
+    test_latch_int(context, error, (intptr_t)lock);
+}
+
+static void queue_up(trial *t)
+{
+    tallis_lock *first = NULL;
+    if (!passed(tallis_lock_acquire(t->client, t->name, 0, &long_lease, &first, &test_error)))
+        return;
+    test_latch *second = next_latch(t);
+    bool waiting =
+        passed(started(t, tallis_lock_acquire_async(t->client, t->name, TEST_PATIENCE_MS / 2,
+                                                    &long_lease, take_lock, second, &test_error)));
+    expect(second->calls == 0 || second->failures > 0);
+    passed(tallis_lock_release(first, &test_error));
+    if (!waiting)
+        return;
+    tallis_status status = test_latch_wait(second, 1);
+    test_error = second->error;
+    if (passed(status))
+        passed(tallis_lock_release((tallis_lock *)(intptr_t)second->value, &test_error));
+}
+
+static void check_value(trial *t)
+{
+    int64_t value = -1;
+    must(tallis_counter_get(t->client, t->names[1], &value, &test_error));
+    expect(within_bounds(t, value));
+}
+
+/* A release that finds no memory leaves the lock to its lease, but must say so. */
+static void check_free(trial *t)
+{
+    tallis_lock *lock = NULL;
+    check_value(t);
+    if (!trial_saw_failure())
+        must(tallis_lock_acquire(t->client, t->name, 0, NULL, &lock, &test_error));
+}
+
+const path lock_paths[] = {
+    {"lock-update", update, check_value, NULL},
+    {"lock-hold", hold, check_free, NULL},
+    {"lock-queue", queue_up, check_free, NULL},
+    {0},
+};

@@ -1,0 +1,136 @@
+/* The features whose acknowledged writes outlive any fault. Each keeps one object throughout. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "soak/chore.h"
+#include "support/latch.h"
+
+enum {
+    IN_FLIGHT = 20,
+    WAIT_MS = 10000
+};
+
+static bool added(shift *s, int64_t amount, tallis_status status)
+{
+    if (status == TALLIS_OK)
+        s->least += amount;
+    if (status == TALLIS_OK || status == TALLIS_OUTCOME_UNKNOWN)
+        s->most += amount;
+    return passed(s, status);
+}
+
+/* An add's result settles whether those before it were applied. */
+static void add_and_settle(shift *s, const char *name)
+{
+    int64_t value = 0;
+    if (added(s, 1, tallis_counter_add(s->client, name, 1, &value, &s->error))) {
+        expect(s, s->least <= value && value <= s->most);
+        s->least = s->most = value;
+    }
+}
+
+static void count(shift *s)
+{
+    test_latch latches[IN_FLIGHT] = {0};
+    for (size_t i = 0; i < IN_FLIGHT; i++)
+        expect(s, tallis_counter_add_async(s->other, "counter", 1, NULL, test_latch_int,
+                                           &latches[i], &s->error) == TALLIS_OK);
+    int64_t previous = s->least;
+    for (size_t i = 0; i < IN_FLIGHT; i++) {
+        tallis_status status = test_latch_wait(&latches[i], 1);
+        s->error = latches[i].error;
+        if (added(s, 1, status)) {
+            expect(s, latches[i].value > previous);
+            previous = latches[i].value;
+        }
+    }
+    add_and_settle(s, "counter");
+}
+
+/* Also the churn of clients: each round has one of its own. */
+static void count_buffered(shift *s)
+{
+    tallis_client *client = NULL;
+    if (s->round % 8 == 1 && passed(s, tallis_open(&client, getenv("TALLIS_URL"), &s->error))) {
+        for (int i = 0; i < IN_FLIGHT; i++)
+            expect(s, tallis_counter_add_buffered(client, "buffered", 1, &s->error) == TALLIS_OK);
+        added(s, IN_FLIGHT, tallis_close(client, &s->error));
+    }
+    add_and_settle(s, "buffered");
+}
+
+/* `most` is the latest number, and `least` says that the sequence exists. */
+static void draw(shift *s, tallis_client *client, const char *name, int64_t block)
+{
+    const tallis_seq_options options = {.size = sizeof options, .block = block};
+    int64_t number = 0;
+    if (!s->least)
+        s->least = passed(s, tallis_seq_create(client, name, 1, NULL, &s->error));
+    if (s->least && passed(s, tallis_seq_next_with(client, name, &options, &number, &s->error))) {
+        expect(s, number > s->most);
+        s->most = number;
+    }
+}
+
+static void draw_strictly(shift *s)
+{
+    draw(s, s->client, "strict", 0);
+}
+
+static void draw_from_blocks(shift *s)
+{
+    draw(s, s->round % 2 ? s->client : s->other, "blocks", 5);
+}
+
+static void send_events(shift *s)
+{
+    const tallis_event events[] = {{.delta = 5}, {.delta = -2}};
+    tallis_event_id id;
+    int64_t value = 0;
+    if (added(s, 3, tallis_event_send(s->client, "events", events, 2, NULL, &id, &s->error)) &&
+        passed(s, tallis_event_wait(s->other, "events", &id, WAIT_MS, &value, &s->error)))
+        expect(s, s->least <= value && value <= s->most);
+}
+
+/* A lease may run out during a fault. */
+static bool passed_or_lost(shift *s, tallis_status status)
+{
+    return passed(s, status == TALLIS_LOST ? TALLIS_UNAVAILABLE : status);
+}
+
+/* Several chores increment one number under one lock, and none may undo another's work. */
+static void increment_under_lock(shift *s)
+{
+    static _Atomic int64_t confirmed, attempted, latest_fence;
+    const tallis_lock_options options = {.size = sizeof options, .ttl_ms = 3000};
+    int64_t least = confirmed, earlier_fence = latest_fence;
+    tallis_lock *lock = NULL;
+    char *text = NULL;
+    if (!passed(s, tallis_lock_acquire(s->client, "lock", WAIT_MS, &options, &lock, &s->error)))
+        return;
+    expect(s, tallis_lock_fence(lock) > earlier_fence);
+    latest_fence = tallis_lock_fence(lock);
+    if (passed_or_lost(s, tallis_lock_read(lock, "guarded", &text, NULL, &s->error))) {
+        int64_t value = text ? strtoll(text, NULL, 10) : 0;
+        expect(s, least <= value && value <= attempted);
+        char next[24];
+        size_t size = (size_t)snprintf(next, sizeof next, "%" PRId64, value + 1);
+        attempted++;
+        confirmed += passed_or_lost(s, tallis_lock_write(lock, "guarded", next, size, &s->error));
+    }
+    free(text);
+    passed_or_lost(s, tallis_lock_release(lock, &s->error));
+}
+
+const chore durable_chores[] = {
+    {"counter", count},
+    {"buffered", count_buffered},
+    {"strict", draw_strictly},
+    {"blocks", draw_from_blocks},
+    {"events", send_events},
+    {"lock-a", increment_under_lock},
+    {"lock-b", increment_under_lock},
+    {"lock-c", increment_under_lock},
+    {0},
+};

@@ -1,0 +1,132 @@
+/* The features that wait for no replica. Each round has new names, which must then go away. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "soak/chore.h"
+
+enum {
+    LIFE_MS = 10000,
+    QUOTA = 3,
+    MESSAGES = 4
+};
+
+/* Whether a key that was made at `began_ms` cannot have expired yet. */
+static bool is_young(int64_t began_ms)
+{
+    return test_now_ms() - began_ms < LIFE_MS / 2;
+}
+
+static void limit(shift *s)
+{
+    const tallis_limit_rule rule = {.limit = QUOTA, .period_ms = QUOTA * LIFE_MS};
+    const tallis_limit_policy policy = {.size = sizeof policy,
+                                        .rules = &rule,
+                                        .rule_count = 1,
+                                        .algorithm = (tallis_limit_algorithm)(s->round % 4)};
+    int64_t began_ms = test_now_ms();
+    for (int i = 0; i <= QUOTA; i++) {
+        tallis_limit_decision decision;
+        if (!passed(s, tallis_limit_take(i % 2 ? s->client : s->other, s->name, &policy, 1,
+                                         &decision, &s->error)))
+            return;
+        expect_unless_crashed(s, decision.allowed == (i < QUOTA) || !is_young(began_ms));
+    }
+}
+
+static void count_visitors(shift *s)
+{
+    const tallis_uv_options options = {.size = sizeof options, .ttl_ms = LIFE_MS};
+    const tallis_bytes ids[] = {{"a", 1}, {"b", 1}, {"a", 1}};
+    const char *const names[] = {s->name, "nobody"};
+    int64_t began_ms = test_now_ms(), visitors = 0;
+    if (passed(s, tallis_uv_add_many(s->client, s->name, ids, 3, &options, &s->error)) &&
+        passed(s, tallis_uv_count_union(s->other, names, 2, &visitors, &s->error)))
+        expect_unless_crashed(s, visitors == 2 || !is_young(began_ms));
+}
+
+static bool import_log(shift *s, tallis_client *client, const char *site)
+{
+    static const char log[] = "10.0.0.1 - - [17/May/2015:10:05:03 +0000] \"GET /\" 200 1\n"
+                              "10.0.0.2 - - [18/May/2015:10:05:03 +0000] \"GET /\" 200 1\n";
+    tallis_visits_import *import = NULL;
+    bool done = passed(s, tallis_visits_import_open(client, site, NULL, &import, &s->error)) &&
+                passed(s, tallis_visits_import_write(import, log, strlen(log), &s->error)) &&
+                passed(s, tallis_visits_import_finish(import, &s->error));
+    tallis_visits_import_close(import);
+    return done;
+}
+
+/* A site does not expire, so this one is used again. */
+static void count_visits(shift *s)
+{
+    tallis_visits_report *report = NULL;
+    if (passed(s, tallis_visits_delete(s->client, "site", &s->error)) &&
+        passed(s, tallis_visits_add(s->client, "site", "a", 1, NULL, &s->error)) &&
+        import_log(s, s->client, "site") && import_log(s, s->other, "site") &&
+        passed(s, tallis_visits_report_get(s->other, "site", NULL, &report, &s->error)))
+        expect_unless_crashed(s, report->views == 3 && report->visitors == 3);
+    tallis_visits_report_free(report);
+    passed(s, tallis_visits_delete(s->other, "site", &s->error));
+}
+
+static void store_and_load(shift *s)
+{
+    int64_t began_ms = test_now_ms();
+    char *value = NULL;
+    if (!passed(s, tallis_ttl_store(s->client, s->name, "v", 1, LIFE_MS, NULL, &s->error)))
+        return;
+    tallis_status status = tallis_ttl_load(s->other, s->name, LIFE_MS, &value, NULL, &s->error);
+    if (status == TALLIS_NOT_FOUND)
+        expect_unless_crashed(s, !is_young(began_ms));
+    else if (passed(s, status))
+        expect(s, strcmp(value, "v") == 0);
+    free(value);
+
+    tallis_audit *audit = NULL;
+    if (s->round % 32 == 1 && passed(s, tallis_audit_run(s->client, NULL, &audit, &s->error)))
+        expect(s, audit->complete);
+    tallis_audit_free(audit);
+}
+
+static void run_transaction(shift *s)
+{
+    const tallis_words commands[] = {TALLIS_WORDS("INCR", s->name),
+                                     TALLIS_WORDS("EXPIRE", s->name, "10")};
+    tallis_reply *reply = NULL;
+    if (passed(s, tallis_transaction_run(s->client, commands, 2, NULL, &reply, &s->error)))
+        expect(s, reply->items[0].integer == 1);
+    tallis_reply_free(reply);
+}
+
+/* A message may be missed, but none comes twice. */
+static void publish_and_receive(shift *s)
+{
+    const char *channel = s->name;
+    tallis_subscription *subscription = NULL;
+    if (!passed(s, tallis_pubsub_subscribe(s->other, &channel, 1, NULL, &subscription, &s->error)))
+        return;
+    for (int i = 0; i < MESSAGES; i++)
+        passed(s, tallis_pubsub_publish(s->client, channel, &(char){(char)i}, 1, NULL, &s->error));
+
+    int heard[MESSAGES] = {0};
+    tallis_message *message = NULL;
+    while (tallis_pubsub_receive(subscription, 100, &message, &s->error) == TALLIS_OK) {
+        unsigned char number = *(const unsigned char *)message->payload;
+        if (message->type == TALLIS_MESSAGE_PUBLISHED)
+            expect(s, message->payload_size == 1 && number < MESSAGES && ++heard[number] == 1);
+        tallis_message_free(message);
+    }
+    expect(s, s->error.status == TALLIS_TIMED_OUT);
+    s->failures += heard[MESSAGES - 1] == 0;
+    tallis_pubsub_unsubscribe(subscription);
+}
+
+const chore passing_chores[] = {
+    {"limit", limit},
+    {"uv", count_visitors},
+    {"visits", count_visits},
+    {"ttl", store_and_load},
+    {"command", run_transaction},
+    {"pubsub", publish_and_receive},
+    {0},
+};
