@@ -53,6 +53,15 @@ def test_a_rule_keeps_to_its_prefix_and_skips_bookkeeping(fresh, tallis):
         "a*:data", "a*:on-tallis:data"]
 
 
+def test_a_rule_skips_what_features_keep_under_another_prefix(fresh, tallis):
+    app = fresh.url(prefix="app:")
+    tallis("event", "incr", "hits", server=app)
+    tallis("visits", "add", "site", "ada", server=app)
+    result = tallis("ttl", "sweep", "--json", "--match", "*", "--expire-in", "1h", server=fresh)
+    assert fresh.names("app:tallis:events*") and fresh.names("app:tallis:visits*")
+    assert result.json["selected"] == 0
+
+
 @pytest.mark.topologies("single", "cluster")
 def test_the_idle_rule_deletes_only_what_is_idle(server, tallis):
     for name in ("old", "read", "written"):
@@ -107,6 +116,17 @@ def test_idle_times_from_a_snapshot_are_not_trusted(start, tallis):
     assert idle(server, "used") >= 7200
     assert tallis(*DELETE, "1h", server=server).json["doubtful"] == 1
     assert server.names() == ["used"]
+
+
+@pytest.mark.parametrize("command", ["BGSAVE", "BGREWRITEAOF"])
+def test_a_key_written_during_a_snapshot_survives(start, tallis, command):
+    server = start(Single, config={"rdb-key-save-delay": 120_000_000})
+    server.call("HSET", "cart", "apples", 1)
+    wait_until(lambda: idle(server, "cart") >= 2)
+    server.primary().call(command)
+    server.call("HSET", "cart", "pears", 1)
+    tallis(*DELETE, "1s", server=server)
+    assert server.names() == ["cart"]
 
 
 def test_a_promoted_replica_must_first_see_a_key_idle(start, tallis):

@@ -47,7 +47,8 @@ static void explain(const tallis_sweep_options *options, const tallis_sweep_prog
     cli_ttl_warn_of_moves(pass->moving_slots);
     if (pass->doubtful > 0)
         cli_say("spared %" PRIu64 " keys whose idle times may be wrong: they hold a small integer "
-                "that the server shares, or it has not been the primary for that long",
+                "that the server shares, it is writing a snapshot, or it has not been the primary "
+                "for that long",
                 pass->doubtful);
     if (pass->unconfirmed > 0)
         cli_say("replies were lost, so up to %" PRIu64 " more keys may have been changed",

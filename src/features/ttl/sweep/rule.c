@@ -18,31 +18,14 @@ enum {
     DOUBTFUL = 2
 };
 
-/* Whether the text starts with ROLE:{DIGITS}. */
-static bool starts_as_helper(tl_slice text)
-{
-    tl_slice_cut(&text, ':');
-    if (!tl_slice_skip(&text, "{"))
-        return false;
-    size_t digits = 0;
-    while (digits < text.size && text.data[digits] >= '0' && text.data[digits] <= '9')
-        digits++;
-    return digits > 0 && digits < text.size && text.data[digits] == '}';
-}
-
-/* Clients with other prefixes may share the server, and their helpers are known by their form.
- * Their locks are safe anyway, since a lease is an expiry. */
+/* Clients with other prefixes may share the server. Their helpers that never expire all have a hash
+ * tag somewhere after the role, and their locks are safe anyway, since a lease is an expiry. */
 static bool is_own(tl_slice key, tl_slice name)
 {
     if (tl_slice_skip(&name, TL_OWN_KEYS) || tl_slice_skip(&name, "lock:"))
         return true;
-    const size_t size = strlen(TL_OWN_KEYS);
-    for (const char *found; (found = memmem(key.data, key.size, TL_OWN_KEYS, size));) {
-        key = (tl_slice){found + size, key.size - (size_t)(found - key.data) - size};
-        if (starts_as_helper(key))
-            return true;
-    }
-    return false;
+    const char *own = memmem(key.data, key.size, TL_OWN_KEYS, strlen(TL_OWN_KEYS));
+    return own && memchr(own, '{', key.size - (size_t)(own - key.data));
 }
 
 static tallis_status arrive(void *context, tl_venue *venue, tallis_error *error)

@@ -28,6 +28,14 @@ else
     if not trusted or redis.pcall("OBJECT", "REFCOUNT", key) ~= 1 then
         return DOUBTFUL
     end
+    -- While a child process writes the data out, no use of a key resets its idle time.
+    local info = redis.pcall("INFO", "persistence")
+    if type(info) == "table" then
+        return info
+    elseif info:find("rdb_bgsave_in_progress:1", 1, true)
+        or info:find("aof_rewrite_in_progress:1", 1, true) then
+        return DOUBTFUL
+    end
     reply = apply and redis.pcall("UNLINK", key)
 end
 return type(reply) == "table" and reply or SELECTED
