@@ -13,9 +13,6 @@
 extern "C" {
 #endif
 
-/* A `wait_ms` with no end. */
-#define TALLIS_LOCK_FOREVER (-1)
-
 #define TALLIS_LOCK_TTL_DEFAULT_MS 30000
 #define TALLIS_LOCK_TTL_MIN_MS 10
 #define TALLIS_LOCK_PERMITS_MAX 1000000
