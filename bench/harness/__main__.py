@@ -10,6 +10,7 @@ from pathlib import Path
 from support import ROOT
 
 from . import report
+from .calls import survey
 from .measure import measure, startup
 from .publish import publish
 from .servers import SERVERS
@@ -30,6 +31,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--busy", type=int, default=0, metavar="N", help="busy threads to compete with")
     add("--scale", type=float, default=1, metavar="N", help="multiplies each workload's size")
     add("--startup", action="store_true", help="time each command against `redis-cli PING`")
+    add("--calls", action="store_true", help="time the calls and commands that have no workload")
     add("--publish", action="store_true", help="put the results in docs/performance.md")
     parser.set_defaults(build=Path(os.environ["BENCH_BUILD"]))
     return parser
@@ -55,6 +57,9 @@ def main() -> int:
     workloads = select(parser, options)
     if options.list:
         print(*(workload.name for workload in workloads), sep="\n")
+        return 0
+    if options.calls:
+        print(survey(options))
         return 0
 
     status = 0
