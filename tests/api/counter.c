@@ -114,15 +114,10 @@ static int64_t awkward_number(uint64_t *seed)
     return centres[test_random(seed) % 6] + ((int64_t)(test_random(seed) % 17) - 8);
 }
 
-static void submit_add(tallis_client *client, const char *name, int64_t *model, uint64_t *seed,
-                       outcome *slot)
+static void submit_bounded(tallis_client *client, const char *name, int64_t *model, int64_t delta,
+                           const tallis_counter_options *options, outcome *slot)
 {
-    uint64_t form = test_random(seed) % 16;
-    int64_t delta = form % 8 == 0 ? awkward_number(seed) : (int64_t)(test_random(seed) % 11) - 5;
-    tallis_counter_options *options =
-        OPTIONS(.has_min = form < 2, .has_max = form == 2 || form == 8);
-    options->min = options->max = awkward_number(seed);
-
+    slot->expected_status = TALLIS_OK;
     __extension__ __int128 sum = (__int128)*model + delta;
     if ((options->has_min && sum < options->min) || (options->has_max && sum > options->max))
         slot->expected_status = TALLIS_CONFLICT;
@@ -133,6 +128,17 @@ static void submit_add(tallis_client *client, const char *name, int64_t *model, 
     slot->expected = *model;
     assert_ok(
         tallis_counter_add_async(client, name, delta, options, keep_outcome, slot, &test_error));
+}
+
+static void submit_add(tallis_client *client, const char *name, int64_t *model, uint64_t *seed,
+                       outcome *slot)
+{
+    uint64_t form = test_random(seed) % 16;
+    int64_t delta = form % 8 == 0 ? awkward_number(seed) : (int64_t)(test_random(seed) % 11) - 5;
+    tallis_counter_options *options =
+        OPTIONS(.has_min = form < 2, .has_max = form == 2 || form == 8);
+    options->min = options->max = awkward_number(seed);
+    submit_bounded(client, name, model, delta, options, slot);
 }
 
 static void submit_any(tallis_client *client, const char *name, int64_t *model, uint64_t *seed,
@@ -157,6 +163,20 @@ static void submit_any(tallis_client *client, const char *name, int64_t *model, 
     }
 }
 
+/* Gives how many overflowed. */
+static size_t check_outcomes(const outcome *outcomes, size_t count)
+{
+    size_t overflows = 0;
+    for (size_t i = 0; i < count; i++) {
+        assert_status(outcomes[i].status, outcomes[i].expected_status);
+        if (outcomes[i].status == TALLIS_OVERFLOW)
+            overflows++;
+        else
+            assert_int_equal(outcomes[i].value, outcomes[i].expected);
+    }
+    return overflows;
+}
+
 static void combined_writes_give_what_a_serial_model_gives(void **state)
 {
     const char *names[] = {"x", "y", "z"};
@@ -170,18 +190,27 @@ static void combined_writes_give_what_a_serial_model_gives(void **state)
     }
     assert_ok(tallis_flush(*state, &test_error));
 
-    size_t overflows = 0;
-    for (size_t i = 0; i < count; i++) {
-        assert_status(outcomes[i].status, outcomes[i].expected_status);
-        if (outcomes[i].status == TALLIS_OVERFLOW)
-            overflows++;
-        else
-            assert_int_equal(outcomes[i].value, outcomes[i].expected);
-    }
-    assert_true(overflows > 0);
+    assert_true(check_outcomes(outcomes, count) > 0);
     for (size_t i = 0; i < 3; i++)
         assert_int_equal(get(*state, names[i]), models[i]);
     free(outcomes);
+}
+
+static void runs_of_equal_bounded_adds_stop_at_the_bound(void **state)
+{
+    outcome outcomes[30];
+    uint64_t seed = 6;
+    for (int round = 0; round < 200; round++) {
+        int64_t model = awkward_number(&seed);
+        int64_t delta = (int64_t)(test_random(&seed) % 7) - 3;
+        tallis_counter_options *options = OPTIONS(.has_min = round % 2, .has_max = round % 2 == 0);
+        options->min = options->max = model ^ (int64_t)(test_random(&seed) % 64);
+        assert_ok(tallis_counter_set_async(*state, "run", model, NULL, NULL, NULL, &test_error));
+        for (size_t i = 0; i < 30; i++)
+            submit_bounded(*state, "run", &model, delta, options, &outcomes[i]);
+        assert_ok(tallis_flush(*state, &test_error));
+        check_outcomes(outcomes, 30);
+    }
 }
 
 static void many_are_read_in_the_order_given(void **state)
@@ -257,6 +286,7 @@ int main(void)
         client_test(a_ttl_is_set_only_by_the_write_that_creates),
         client_test(stock_never_goes_below_zero),
         client_test(combined_writes_give_what_a_serial_model_gives),
+        client_test(runs_of_equal_bounded_adds_stop_at_the_bound),
         client_test(many_are_read_in_the_order_given),
         client_test(buffered_adds_are_written_on_request_on_time_and_at_close),
         client_test(a_buffered_add_that_fails_is_reported_once),

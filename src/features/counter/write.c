@@ -8,7 +8,7 @@
 /* Only small adds combine, so that their sum cannot overflow and each packs into four bytes. */
 static bool is_small_add(const tl_counter_write *write)
 {
-    return write->form == TL_COUNTER_ADD && write->operand >= INT32_MIN &&
+    return write->form != TL_COUNTER_SET_IF && write->operand >= INT32_MIN &&
            write->operand <= INT32_MAX;
 }
 
@@ -16,7 +16,12 @@ static bool joins(const tl_group *group, const tl_op *op)
 {
     const tl_counter_write *first = (const tl_counter_write *)group->first;
     const tl_counter_write *write = (const tl_counter_write *)op;
-    return is_small_add(write) && is_small_add(first) && write->ttl_ms == first->ttl_ms;
+    if (!is_small_add(write) || !is_small_add(first) || write->form != first->form ||
+        write->ttl_ms != first->ttl_ms)
+        return false;
+    return write->form == TL_COUNTER_ADD ||
+           (write->operand == first->operand && write->operand != 0 &&
+            write->lowest == first->lowest && write->highest == first->highest);
 }
 
 static int64_t sum_of(const tl_group *group)
@@ -48,32 +53,45 @@ static void encode(const tl_group *group, tl_request *request)
         return;
     }
 
-    tl_pack_array(args, conditional ? 5 : 3 + (size_t)combined);
+    tl_pack_array(args, conditional ? 6 : 3 + (size_t)combined);
     tl_pack_int(args, first->form);
     if (first->ttl_ms > 0)
         tl_pack_decimal(args, first->ttl_ms);
     else
         tl_pack_bool(args, false);
-    tl_pack_decimal(args, sum_of(group));
+    tl_pack_decimal(args, conditional ? first->operand : sum_of(group));
     if (conditional) {
         tl_pack_decimal(args, first->lowest);
         tl_pack_decimal(args, first->highest);
+        tl_pack_int(args, (int64_t)group->count);
     } else if (combined) {
         pack_amounts(args, group);
     }
 }
 
-static void decode_conditional(tl_counter_write *write, tl_unpack *result)
+static void refuse(tl_counter_write *write)
+{
+    if (write->result >= write->lowest && write->result <= write->highest)
+        tl_op_fail_reply(&write->op, tl_text("increment or decrement would overflow"));
+    else
+        tl_op_fail(&write->op, TALLIS_CONFLICT, "counter '%.*s' is %" PRId64 ", %s",
+                   TL_SHOW_NAME(write->op.key), write->result,
+                   write->form == TL_COUNTER_SET_IF ? "which is not the value expected"
+                                                    : "and the add would take it out of bounds");
+}
+
+static void decode_conditional(const tl_group *group, tl_unpack *result)
 {
     tl_unpack_array(result);
-    bool applied = tl_unpack_bool(result);
-    write->result = tl_unpack_int(result);
-    if (applied || result->failed)
-        return;
-    tl_op_fail(&write->op, TALLIS_CONFLICT, "counter '%.*s' is %" PRId64 ", %s",
-               TL_SHOW_NAME(write->op.key), write->result,
-               write->form == TL_COUNTER_SET_IF ? "which is not the value expected"
-                                                : "and the add would take it out of bounds");
+    int64_t passed = tl_unpack_int(result);
+    uint64_t value = (uint64_t)tl_unpack_int(result);
+    TL_EACH (tl_counter_write, write, group) {
+        if (passed > 0 && write->form == TL_COUNTER_ADD_IF)
+            value += (uint64_t)write->operand;
+        write->result = (int64_t)value;
+        if (passed-- <= 0 && !result->failed)
+            refuse(write);
+    }
 }
 
 static void decode_each(const tl_group *group, tl_unpack *results)
@@ -92,7 +110,7 @@ static void decode(const tl_group *group, tl_unpack *result)
 {
     tl_counter_write *first = (tl_counter_write *)group->first;
     if (first->form != TL_COUNTER_ADD) {
-        decode_conditional(first, result);
+        decode_conditional(group, result);
     } else if (group->count > 1 && tl_unpack_peek(result) == TL_PACK_ARRAY) {
         decode_each(group, result);
     } else {

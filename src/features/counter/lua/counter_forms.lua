@@ -5,6 +5,13 @@ local int64 = require("int64")
 -- Beyond this, one of a run of small adds may overflow although their sum does not.
 local EDGE = 9.2e18
 
+-- Below this, doubles count a run of small adds exactly.
+local SAFE = 2 ^ 51
+
+local function within(value, lowest, highest)
+    return not (int64.less(value, lowest) or int64.less(highest, value))
+end
+
 local function read(key)
     local value = call("GET", key)
     if value and not int64.valid(value) then
@@ -33,33 +40,44 @@ return function(add)
         return results
     end
 
-    -- Each form takes the key and its own arguments. A condition comes as the lowest and highest
-    -- values from which the write may go ahead, and its result as {whether it did, value}.
-    local forms = {
-        add_all,
-        function(key, amount, lowest, highest)
-            local before = read(key) or "0"
-            if int64.less(before, lowest) or int64.less(highest, before) then
-                return { false, before }
+    -- Makes as many of `count` equal adds as the bounds allow.
+    local function add_if(key, amount, lowest, highest, count)
+        local before = read(key) or "0"
+        local value, passed, step = before, 0, tonumber(amount)
+        while passed < count and within(value, lowest, highest) do
+            local run = 1
+            if count > 1 and math.abs(tonumber(value)) < SAFE then
+                local room = step > 0 and highest - value or value - lowest
+                run = math.min(count - passed, math.floor(room / math.abs(step)) + 1)
             end
-            local value = add(key, amount)
-            return type(value) == "table" and value or { true, value }
-        end,
-        function(key, value, lowest, highest)
-            local before = read(key) or "0"
-            if int64.less(before, lowest) or int64.less(highest, before) then
-                return { false, before }
+            local result = add(key, run == 1 and amount or string.format("%d", run * step))
+            if type(result) == "table" then
+                return passed == 0 and result or { passed, before }
             end
-            call("SET", key, value, "KEEPTTL")
-            return { true, before }
-        end,
-    }
+            value = type(result) == "number" and string.format("%d", result) or result
+            passed = passed + run
+        end
+        return { passed, before }
+    end
+
+    local function set_if(key, value, lowest, highest)
+        local before = read(key) or "0"
+        if not within(before, lowest, highest) then
+            return { 0, before }
+        end
+        call("SET", key, value, "KEEPTTL")
+        return { 1, before }
+    end
+
+    -- A condition comes as the lowest and highest values from which a write may go ahead, and its
+    -- result as how many writes did and the value that the first one found.
+    local forms = { add_all, add_if, set_if }
 
     local function write(key, argument)
         local form, ttl = forms[argument[1]], argument[2]
         -- This check also shows, before anything is written, that the ACL allows PEXPIRE.
         local is_new = ttl and call("EXISTS", key) == 0 and call("PEXPIRE", key, ttl)
-        local result = form(key, argument[3], argument[4], argument[5])
+        local result = form(key, argument[3], argument[4], argument[5], argument[6])
         if is_new then
             call("PEXPIRE", key, ttl)
         end
