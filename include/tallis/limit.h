@@ -89,9 +89,9 @@ TALLIS_API tallis_status tallis_limit_take_async(tallis_client *client, const ch
                                                  tallis_limit_fn *callback, void *context,
                                                  tallis_error *error);
 
-/* Takes, waiting up to `wait_ms` for room. It is refused as soon as it is clear that there will be
- * none in time. Its last try has the client's timeout, like any call. tallis_close() ends an
- * asynchronous wait with TALLIS_CANCELLED. */
+/* Takes, waiting up to `wait_ms`, which may be TALLIS_FOREVER, for room. It is refused as soon as
+ * it is clear that there will be none in time. Its last try has the client's timeout, like any
+ * call. tallis_close() ends an asynchronous wait with TALLIS_CANCELLED. */
 TALLIS_API tallis_status tallis_limit_wait(tallis_client *client, const char *name,
                                            const tallis_limit_policy *policy, int64_t cost,
                                            int64_t wait_ms, tallis_limit_decision *decision,

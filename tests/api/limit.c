@@ -1,3 +1,4 @@
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -242,14 +243,51 @@ static void a_waiter_behind_others_keeps_its_own_deadline(void **state)
     assert_false(decision.allowed);
 
     outcome other = {0};
-    assert_ok(
-        tallis_limit_wait_async(client, "slow", policy, 99999, YEAR_MS, record, &other, NULL));
+    assert_ok(tallis_limit_wait_async(client, "slow", policy, 99999, TALLIS_FOREVER, record, &other,
+                                      NULL));
     assert_status(tallis_limit_wait_async(client, "slow", policy, 1, 1, NULL, NULL, &test_error),
                   TALLIS_QUEUE_FULL);
     test_close(client);
     assert_true(patient.called && other.called);
     assert_int_equal(patient.status, TALLIS_CANCELLED);
     assert_int_equal(other.status, TALLIS_CANCELLED);
+}
+
+typedef struct sleeper {
+    tallis_client *client;
+    const tallis_limit_policy *policy;
+    atomic_bool woke;
+} sleeper;
+
+static void *wait_for_permit(void *context)
+{
+    sleeper *own = context;
+    tallis_limit_wait(own->client, "rare", own->policy, 1, TALLIS_FOREVER, NULL, NULL);
+    own->woke = true;
+    return NULL;
+}
+
+static uint64_t operations_of(const tallis_client *client)
+{
+    tallis_stats stats = {.size = sizeof stats};
+    tallis_stats_get(client, &stats);
+    return stats.operations;
+}
+
+/* A blocking wait tries twice, sleeps, and tries again only when its permit is due. */
+static void a_flush_does_not_wait_for_a_blocked_thread(void **state)
+{
+    sleeper other = {.client = *state, .policy = POLICY(FIXED, RULE(1, 3000))};
+    take(*state, "rare", other.policy, 1);
+    uint64_t before = operations_of(*state);
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, wait_for_permit, &other), 0);
+    assert_eventually(other.woke || operations_of(*state) >= before + 2);
+    uint64_t asleep = operations_of(*state);
+    assert_ok(tallis_flush(*state, &test_error));
+    uint64_t flushed = operations_of(*state);
+    pthread_join(thread, NULL);
+    assert_int_equal(flushed, asleep);
 }
 
 static void an_outage_follows_the_policy(void **state)
@@ -285,7 +323,7 @@ static void bad_arguments_are_refused(void **state)
     assert_status(tallis_limit_take(*state, "", policy, 1, NULL, &test_error), TALLIS_INVALID);
     assert_status(tallis_limit_take(NULL, "x", policy, 1, NULL, &test_error), TALLIS_INVALID);
     assert_status(tallis_limit_take(*state, "x", policy, 0, NULL, &test_error), TALLIS_INVALID);
-    assert_status(tallis_limit_wait(*state, "x", policy, 1, -1, NULL, &test_error), TALLIS_INVALID);
+    assert_status(tallis_limit_wait(*state, "x", policy, 1, -2, NULL, &test_error), TALLIS_INVALID);
     assert_status(tallis_limit_wait_async(*state, "x", policy, 2, 1, NULL, NULL, &test_error),
                   TALLIS_INVALID);
     assert_status(tallis_limit_peek(*state, "x", POLICY(FIXED, RULE(1, 0)), 1, NULL, &test_error),
@@ -325,6 +363,7 @@ int main(void)
         client_test(the_largest_numbers_are_exact),
         client_test(waiters_pass_at_the_rate_without_a_stampede),
         cmocka_unit_test(a_waiter_behind_others_keeps_its_own_deadline),
+        client_test(a_flush_does_not_wait_for_a_blocked_thread),
         cmocka_unit_test(an_outage_follows_the_policy),
         client_test(bad_arguments_are_refused),
         cmocka_unit_test(headers_round_up),

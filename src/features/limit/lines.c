@@ -166,6 +166,15 @@ static tallis_status create(tallis_client *client, tl_part **part, tallis_error 
     return TALLIS_OK;
 }
 
+/* Whether an asynchronous wait up to that number has yet to call back. Needs the mutex. */
+static bool owes_callback(const lines *all, uint64_t last)
+{
+    const tl_limit_waiter *oldest = all->waiters;
+    while (oldest && !oldest->asynchronous)
+        oldest = oldest->next;
+    return oldest && oldest->number <= last;
+}
+
 static tallis_status flush(tl_part *part, tallis_error *error)
 {
     (void)error;
@@ -174,7 +183,7 @@ static tallis_status flush(tl_part *part, tallis_error *error)
         return TALLIS_OK;
     pthread_mutex_lock(&all->mutex);
     uint64_t last = all->started;
-    while (all->waiters && all->waiters->number <= last)
+    while (owes_callback(all, last))
         tl_cond_wait(&all->ended, &all->mutex, TL_NEVER);
     pthread_mutex_unlock(&all->mutex);
     return TALLIS_OK;

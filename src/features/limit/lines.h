@@ -6,12 +6,13 @@
 #include "engine/timer.h"
 #include "features/limit/check.h"
 
-/* Embedded in its owner, which sets the first three fields and zeroes the rest. */
+/* Embedded in its owner, which sets the first four fields and zeroes the rest. */
 typedef struct tl_limit_waiter tl_limit_waiter;
 struct tl_limit_waiter {
     tl_limit_check *check;
     tl_time deadline;
     void (*done)(tl_limit_waiter *waiter); /* once `check` has its last result; must not block */
+    bool asynchronous;
 
     struct tl_limit_lines *lines;
     struct tl_limit_line *line; /* NULL until it is first refused */
@@ -31,7 +32,8 @@ bool tl_limit_should_wait(const tl_limit_check *check, tl_time deadline);
  * runs once, and the owner then calls tl_limit_waiter_end(). */
 tallis_status tl_limit_waiter_start(tl_limit_waiter *waiter, tallis_error *error);
 
-/* Lets go of the waiter. tallis_flush() and tallis_close() wait for this. */
+/* Lets go of the waiter. tallis_close() waits for this, as tallis_flush() does if it is
+ * asynchronous. */
 void tl_limit_waiter_end(tl_limit_waiter *waiter);
 
 #endif

@@ -24,10 +24,9 @@ static tallis_status prepare(tl_limit_waiter *waiter, tallis_client *client, con
                              const tallis_limit_policy *policy, int64_t cost, int64_t wait_ms,
                              tallis_error *error)
 {
-    tallis_status status = tl_duration_check(wait_ms, "wait_ms", error);
+    tallis_status status = tl_wait_check(wait_ms, &waiter->deadline, error);
     if (status != TALLIS_OK)
         return status;
-    waiter->deadline = tl_now() + wait_ms * TL_MS;
     waiter->check = tl_limit_check_new(client, name, TL_LIMIT_TAKE, policy, cost, &status, error);
     return status;
 }
@@ -93,8 +92,10 @@ tallis_status tallis_limit_wait_async(tallis_client *client, const char *name,
     queued_call *call = malloc(sizeof *call);
     if (!call)
         return tl_fail_memory(error);
-    *call = (queued_call){
-        .waiter.done = post, .delivery.run = deliver, .callback = callback, .context = context};
+    *call = (queued_call){.waiter = {.done = post, .asynchronous = true},
+                          .delivery.run = deliver,
+                          .callback = callback,
+                          .context = context};
     tallis_status status = prepare(&call->waiter, client, name, policy, cost, wait_ms, error);
     if (status == TALLIS_OK)
         status = tl_limit_waiter_start(&call->waiter, error);

@@ -5,6 +5,7 @@
 #include "base/arguments.h"
 #include "engine/client.h"
 #include "engine/part.h"
+#include "engine/task.h"
 #include "features/pubsub/feed.h"
 
 enum {
@@ -75,6 +76,7 @@ static void *run_handler(void *argument)
 {
     tallis_subscription *subscription = argument;
     handling = subscription;
+    tl_thread_serves(subscription->feed.client);
     tallis_message message;
     tallis_error error;
     while (tl_inbox_borrow(&subscription->inbox, &message, &error) == TALLIS_OK)
@@ -120,9 +122,8 @@ static tallis_status create_roster(tallis_client *client, tl_part **part, tallis
 /* A handler may end any subscription, so all handlers stop before any subscription is freed. */
 static tallis_status stop_handlers(tl_part *part, tallis_error *error)
 {
+    (void)error;
     roster *all = (roster *)part;
-    if (handling && handling->roster == all)
-        return tl_fail(error, TALLIS_INVALID, "a handler may not close its client");
     pthread_mutex_lock(&all->mutex);
     all->stopping = true;
     for (tallis_subscription *each = all->subscriptions; each; each = each->next)

@@ -1,3 +1,4 @@
+#include "engine/task.h"
 #include "features/ttl/sweep/sweeper.h"
 
 /* The longest rest after a pass that failed or lost its turn. */
@@ -100,6 +101,7 @@ static void repeat(tallis_sweeper *sweeper)
 void *tl_sweeper_run(void *context)
 {
     tallis_sweeper *sweeper = context;
+    tl_thread_serves(sweeper->client);
     sweeper->plan.watch = watch;
     sweeper->plan.watch_context = sweeper;
     if (sweeper->options.interval_ms > 0)

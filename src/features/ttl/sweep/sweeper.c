@@ -79,20 +79,16 @@ static bool is_own_thread(const tallis_sweeper *sweeper)
 /* It waits without the mutex, since users' code may start and stop sweepers meanwhile. */
 static tallis_status stop_crew(tl_part *part, tallis_error *error)
 {
+    (void)error;
     tl_sweepers *crew = (tl_sweepers *)part;
     for (;;) {
-        bool inside = false;
         bool running = false;
         pthread_mutex_lock(&crew->mutex);
-        for (const tallis_sweeper *one = crew->first; one; one = one->next)
-            inside = inside || is_own_thread(one);
-        for (tallis_sweeper *one = crew->first; one && !inside; one = one->next) {
+        for (tallis_sweeper *one = crew->first; one; one = one->next) {
             interrupt(one);
             running = running || !await_end(one, 0);
         }
         pthread_mutex_unlock(&crew->mutex);
-        if (inside)
-            return tl_fail(error, TALLIS_INVALID, "on_pass may not close its client");
         if (!running)
             return TALLIS_OK;
         tl_poll(NULL, 0, tl_now() + INTERRUPT_INTERVAL);
