@@ -8,10 +8,11 @@
 
 enum cli_exit {
     CLI_EXIT_DONE = 0,
-    CLI_EXIT_NO = 1,     /* also from TALLIS_NOT_FOUND, TALLIS_CONFLICT and TALLIS_TIMED_OUT */
-    CLI_EXIT_USAGE = 2,  /* from TALLIS_INVALID */
-    CLI_EXIT_FAILED = 3, /* from any other failure */
-    CLI_EXIT_UNKNOWN = 4 /* from TALLIS_OUTCOME_UNKNOWN */
+    CLI_EXIT_NO = 1,         /* also from TALLIS_NOT_FOUND, TALLIS_CONFLICT and TALLIS_TIMED_OUT */
+    CLI_EXIT_USAGE = 2,      /* from TALLIS_INVALID */
+    CLI_EXIT_FAILED = 3,     /* from any other failure */
+    CLI_EXIT_UNKNOWN = 4,    /* from TALLIS_OUTCOME_UNKNOWN, or a failure after `has_written` */
+    CLI_EXIT_SIGNALLED = 128 /* plus the signal that stopped the work */
 };
 
 typedef struct cli_value {
@@ -37,6 +38,10 @@ struct cli_call {
 
     /* A command sets this to answer no without a message, or to choose a failure's code itself. */
     int exit_code;
+
+    /* A command that writes in steps sets this after the first, so that no later failure reads as
+     * "not applied". */
+    bool has_written;
 
     int output_errno; /* of the first write to stdout that failed */
 };

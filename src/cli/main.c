@@ -29,7 +29,7 @@ static void prepare_process(void)
     (void)sigaction(SIGPIPE, &survive, NULL);
 }
 
-static int exit_code_of(tallis_status status)
+static int exit_code_of(const cli_call *call, tallis_status status)
 {
     switch (status) {
     case TALLIS_NOT_FOUND:
@@ -41,7 +41,7 @@ static int exit_code_of(tallis_status status)
     case TALLIS_OUTCOME_UNKNOWN:
         return CLI_EXIT_UNKNOWN;
     default:
-        return CLI_EXIT_FAILED;
+        return call->has_written ? CLI_EXIT_UNKNOWN : CLI_EXIT_FAILED;
     }
 }
 
@@ -54,7 +54,7 @@ static void report(cli_call *call, tallis_status status, const tallis_error *err
     cli_say("%s", error->message);
     if (call->exit_code == CLI_EXIT_DONE)
         call->exit_code =
-            call->command->failure_exit ? call->command->failure_exit : exit_code_of(status);
+            call->command->failure_exit ? call->command->failure_exit : exit_code_of(call, status);
 }
 
 static void run(cli_call *call)

@@ -12,9 +12,16 @@
 
 #include "message.h"
 
+/* timeout(1) signals its command and then its whole group, and sudo passes on a Ctrl-C that the
+ * command has already had. Signals that come this close together are one request. */
+enum {
+    ECHO_MS = 500
+};
+
 /* A signal handler can reach nothing but static storage. */
 static atomic_int wake_descriptor = -1;
 static atomic_int caught_signal;
+static atomic_llong caught_at_ms;
 static atomic_bool requested;
 
 void cli_stop_request(void)
@@ -26,8 +33,14 @@ void cli_stop_request(void)
 static void on_signal(int signal_number)
 {
     int saved = errno;
-    caught_signal = signal_number;
-    cli_stop_request();
+    if (caught_signal == 0) {
+        caught_at_ms = cli_now_ms();
+        caught_signal = signal_number;
+        cli_stop_request();
+    } else if (cli_now_ms() - caught_at_ms >= ECHO_MS) {
+        (void)signal(signal_number, SIG_DFL);
+        (void)raise(signal_number);
+    }
     errno = saved;
 }
 
@@ -38,8 +51,7 @@ tallis_status cli_stop_catch(tallis_error *error)
     if (wake_descriptor < 0)
         return cli_fail(error, TALLIS_NO_RESOURCES, "cannot watch for signals: %s",
                         strerror(errno));
-    const struct sigaction action = {.sa_handler = on_signal,
-                                     .sa_flags = (int)(SA_RESTART | SA_RESETHAND)};
+    const struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
     (void)sigaction(SIGINT, &action, NULL);
     (void)sigaction(SIGTERM, &action, NULL);
     return TALLIS_OK;
@@ -53,6 +65,12 @@ bool cli_stopped(void)
 int cli_stop_signal(void)
 {
     return caught_signal;
+}
+
+void cli_stop_set_exit(cli_call *call)
+{
+    if (caught_signal != 0)
+        call->exit_code = CLI_EXIT_SIGNALLED + caught_signal;
 }
 
 int cli_stop_descriptor(void)

@@ -8,7 +8,7 @@ enum {
     CLI_FOREVER = -1
 };
 
-/* From now on those signals ask the command to stop, and the same one again ends the process. */
+/* From now on those signals ask the command to stop, and a later one ends the process. */
 tallis_status cli_stop_catch(tallis_error *error);
 
 /* Asks the command to stop as a signal would. Any thread may call it, after cli_stop_catch(). */
@@ -19,6 +19,9 @@ bool cli_stopped(void);
 
 /* The signal that asked, or 0. */
 int cli_stop_signal(void);
+
+/* For a command that left its work unfinished: if a signal asked, the exit code tells which. */
+void cli_stop_set_exit(cli_call *call);
 
 /* Readable from the moment that a stop is asked for; -1 before cli_stop_catch(). Do not read it. */
 int cli_stop_descriptor(void);
