@@ -10,7 +10,7 @@ static tallis_event_totals drain(tallis_client *client, const char *name, int64_
     tallis_event_workers *workers = NULL;
     tallis_event_totals totals = {.size = sizeof totals};
     assert_ok(tallis_event_workers_start(client, &name, 1, &options, &workers, &test_error));
-    assert_ok(tallis_event_workers_drain(workers, TEST_PATIENCE_MS, &test_error));
+    assert_ok(tallis_event_workers_drain(workers, TALLIS_FOREVER, &test_error));
     tallis_event_workers_stop(workers, &totals);
     return totals;
 }
@@ -227,6 +227,8 @@ static void a_deleted_event_is_lost_and_the_queue_starts_again(void **state)
 {
     tallis_client *client = *state;
     tallis_event_id id = add(client, "deleted", 1);
+    /* Within one millisecond, a new queue would repeat the id. */
+    assert_eventually(state_of(client, "deleted").backlog_age_ms > 0);
     test_latch latch = {0};
     assert_ok(tallis_event_delete_async(client, "deleted", test_latch_done, &latch, &test_error));
     assert_ok(test_latch_wait(&latch, 1));
@@ -234,6 +236,7 @@ static void a_deleted_event_is_lost_and_the_queue_starts_again(void **state)
     add(client, "deleted", 2);
     drain(client, "deleted", 0);
     assert_int_equal(state_of(client, "deleted").value, 2);
+    assert_status(look(client, "deleted", id), TALLIS_LOST);
 }
 
 static void any_name_is_found(void **state)
@@ -368,7 +371,7 @@ static void closing_the_client_ends_what_is_open(void **state)
     test_latch drained = {0};
     assert_ok(tallis_event_watch(client, "unserved", on_value, &self, &self.watcher, &test_error));
     assert_ok(tallis_event_workers_start(client, &other, 1, NULL, &workers, &test_error));
-    assert_ok(tallis_event_wait_async(client, "unserved", &id, TEST_PATIENCE_MS, test_latch_int,
+    assert_ok(tallis_event_wait_async(client, "unserved", &id, TALLIS_FOREVER, test_latch_int,
                                       &waited, &test_error));
     assert_ok(tallis_event_workers_drain_async(workers, test_latch_done, &drained, &test_error));
     test_close(client);

@@ -17,6 +17,7 @@ local CLOCK_SKEW_MAX_MS = 60000
 -- What the whole batch may still spend, in the units of event_replay: about two milliseconds.
 local budget = 4000
 local now_ms = store.now_ms()
+local may_trim = false
 
 local function prune_rejections(key)
     call("LTRIM", key, -store.REJECTIONS_MAX, "-1")
@@ -61,7 +62,7 @@ end
 -- a script go on once it has started to write, so it can still be drained.
 local function commit(k, state, step, left)
     local counter, queue = KEYS[k], KEYS[k + 1]
-    call("XTRIM", queue, "MINID", "0")
+    may_trim = may_trim or call("XTRIM", queue, "MINID", "0")
     if #step.rejections > 0 then
         store.save(KEYS[k + 2], state)
         prune_rejections(KEYS[k + 4])
@@ -75,6 +76,9 @@ local function commit(k, state, step, left)
     state.surplus = left > 0 and math.max(0, state.surplus - (step.events - step.entries)) or 0
     state.applied = state.applied + step.applied
     state.rejected = state.rejected + #step.rejections
+    if state.cursor == "0-0" or store.precedes(step.first, state.first) then
+        state.first = step.first
+    end
     if store.precedes(state.cursor, step.last) then
         state.cursor = step.last
     end
@@ -85,7 +89,8 @@ local function advance(k, state, length, history, history_ms)
     local wanted = math.min(ENTRIES_MAX, math.ceil(budget * length / (length + state.surplus)))
     local entries = call("XRANGE", KEYS[k + 1], "-", "+", "COUNT", string.format("%d", wanted))
     local step = replay(before, entries, budget)
-    step.applied, step.last = step.events - #step.rejections, entries[step.entries][1]
+    step.applied = step.events - #step.rejections
+    step.first, step.last = entries[1][1], entries[step.entries][1]
     budget = budget - step.cost
 
     commit(k, state, step, length - step.entries)

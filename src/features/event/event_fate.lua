@@ -27,7 +27,9 @@ return batch.read(group.each(5, function(id, k)
     local value = store.value(KEYS[k])
     if call("XRANGE", KEYS[k + 1], id, id)[1] then
         return { WAITING, value, {} }
-    elseif store.precedes(store.state(KEYS[k + 2]).cursor, id) then
+    end
+    local state = store.state(KEYS[k + 2])
+    if store.precedes(id, state.first) or store.precedes(state.cursor, id) then
         return { MISSING, value, {} }
     end
     local fate, indexes = find_rejections(KEYS[k + 4], id)

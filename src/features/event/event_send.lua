@@ -18,7 +18,7 @@ return batch.once(group.each(3, function(argument, k)
     local text, count, backlog_max, divisible = argument[1], argument[2], argument[3], argument[4]
     local queue, state_key = KEYS[k + 1], KEYS[k + 2]
     store.value(KEYS[k])
-    local length, stored = call("XLEN", queue), store.surplus(state_key)
+    local length, stored, rest = call("XLEN", queue), store.surplus(state_key)
 
     -- A queue that somebody deleted has left its surplus behind.
     local surplus = length > 0 and stored or 0
@@ -30,11 +30,9 @@ return batch.once(group.each(3, function(argument, k)
         text, count = first_events(text, room), room
     end
 
-    local state = surplus + count - 1 ~= stored and store.state(state_key)
     local id = call("XADD", queue, "*", count == 1 and "event" or "events", text)
-    if state then
-        state.surplus = surplus + count - 1
-        store.save(state_key, state)
+    if surplus + count - 1 ~= stored then
+        store.save_surplus(state_key, surplus + count - 1, rest)
     end
     return { count, length + surplus + count, id }
 end))

@@ -14,13 +14,19 @@ function store.value(key)
     return value
 end
 
--- The queue has `surplus` more events than entries, and none after `cursor` has been taken from it.
--- The log holds `logged` events.
+local NO_STATE = "0 0-0 0 0 0 0-0"
+
+local function refuse_state()
+    error("WRONGTYPE its state key holds something else", 0)
+end
+
+-- The queue has `surplus` more events than entries, and none before `first` or after `cursor` has
+-- been taken from it. The log holds `logged` events.
 function store.state(key)
-    local surplus, cursor, applied, rejected, logged =
-        string.match(call("GET", key) or "0 0-0 0 0 0", "^(%d+) (%d+%-%d+) (%d+) (%d+) (%d+)")
+    local surplus, cursor, applied, rejected, logged, first = string.match(
+        call("GET", key) or NO_STATE, "^(%d+) (%d+%-%d+) (%d+) (%d+) (%d+) (%d+%-%d+)")
     if not surplus then
-        error("WRONGTYPE its state key holds something else", 0)
+        refuse_state()
     end
     return {
         surplus = tonumber(surplus),
@@ -28,24 +34,35 @@ function store.state(key)
         applied = tonumber(applied),
         rejected = tonumber(rejected),
         logged = tonumber(logged),
+        first = first,
     }
 end
 
--- Only the surplus, which is all that most writes to the queue need.
+-- Only the surplus, which is all that a producer changes, and the rest of the state as it stands.
 function store.surplus(key)
-    local state = call("GET", key)
-    return state and (tonumber(string.match(state, "^(%d+) ")) or store.state(key).surplus) or 0
+    local surplus, rest = string.match(call("GET", key) or NO_STATE, "^(%d+) (.*)")
+    if not surplus then
+        refuse_state()
+    end
+    return tonumber(surplus), rest
 end
 
 -- The state lasts for 30 days, or for as long as the backlog cannot be counted without it.
-function store.save(key, state)
-    local text = string.format("%d %s %d %d %d",
-        state.surplus, state.cursor, state.applied, state.rejected, state.logged)
-    if state.surplus > 0 then
+local function write(key, surplus, text)
+    if surplus > 0 then
         call("SET", key, text)
     else
         call("SET", key, text, "EX", store.LIFE_SECONDS)
     end
+end
+
+function store.save_surplus(key, surplus, rest)
+    write(key, surplus, string.format("%d ", surplus) .. rest)
+end
+
+function store.save(key, state)
+    write(key, state.surplus, string.format("%d %s %d %d %d %s",
+        state.surplus, state.cursor, state.applied, state.rejected, state.logged, state.first))
 end
 
 -- The two numbers of the stream id with which `text` starts.
