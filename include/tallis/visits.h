@@ -41,7 +41,8 @@ TALLIS_API tallis_status tallis_visits_add_async(tallis_client *client, const ch
                                                  tallis_error *error);
 
 /* Removes the site's counts, its settings and its record of imported logs. A missing site is no
- * failure. This takes many steps, so after a failure some days may be gone: call it again. */
+ * failure. This takes many steps, so after TALLIS_OUTCOME_UNKNOWN some days may be gone: call it
+ * again. */
 TALLIS_API tallis_status tallis_visits_delete(tallis_client *client, const char *site,
                                               tallis_error *error);
 
@@ -103,7 +104,8 @@ TALLIS_API void tallis_visits_report_free(tallis_visits_report *report); /* acce
  *
  * The site knows logs by their content, and counts only the lines that it has not counted before,
  * whatever became of earlier imports and whichever others are running. So after any failure, import
- * the log again. docs/visits.md has the details.
+ * the log again. A failure's status tells of the step that failed, and the totals tell what the
+ * earlier ones counted. docs/visits.md has the details.
  *
  * One thread may use an import at a time. Its calls may block for several round trips, each with
  * the client's timeout. Once one has failed, the rest fail in the same way. */

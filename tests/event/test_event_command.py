@@ -63,12 +63,30 @@ def test_send_names_the_bad_line_and_counts_what_it_queued(server, tallis, line,
 
 def test_a_full_backlog_refuses_and_counts_foreign_entries(server, tallis):
     xadd(server, "n", "event", "+1")
-    sent = tallis("event", "send", "n", "--max-backlog", 38, input="+1\n" * 100, status=3)
+    sent = tallis("event", "send", "n", "--max-backlog", 38, input="+1\n" * 100, status=4)
     assert "is full" in sent.stderr and sent.stdout == "37\n"
+    assert tallis("event", "send", "n", "--max-backlog", 38, input="+1\n", status=3).stdout == "0\n"
     xadd(server, "n", "event", "+1")
     assert status(tallis, "n")["backlog"] == 39
     tallis("event", "work", "n", "--drain", "--history", 1)
     assert server.number("n") == 39
+
+
+def test_a_send_that_is_stopped_says_so_and_counts_what_it_queued(server, tallis):
+    sender = tallis.start("event", "send", "n")
+    sender.write("+1\n+1\n")
+    wait_until(lambda: status(tallis, "n")["backlog"] == 2, "the events to be queued")
+    sender.signal(signal.SIGTERM)
+    assert sender.wait(128 + signal.SIGTERM).stdout == "2\n"
+
+
+def test_a_drain_that_is_stopped_does_not_pass_for_a_finished_one(server, proxy, tallis):
+    tallis("event", "send", "n", input="+1\n" * 400_000)
+    proxy.latency = 0.1
+    worker = tallis.start("event", "work", "n", "--drain", server=proxy)
+    wait_until(lambda: server.number("n") > 0, "a step")
+    worker.signal(signal.SIGTERM)
+    assert int(worker.wait(128 + signal.SIGTERM).stdout) == server.number("n") < 400_000
 
 
 def test_bad_entries_are_set_aside_and_the_rest_go_on(server, tallis):

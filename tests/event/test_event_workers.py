@@ -22,7 +22,9 @@ def check_replay(server, tallis, load):
 
 @pytest.mark.topologies
 @pytest.mark.builds("release")
-def test_a_million_events_under_faults_equal_a_serial_replay(server, start, build, tallis):
+def test_a_million_events_under_faults_equal_a_serial_replay(
+        server, topology, size, start, build, tallis):
+    events = 1_000_000 if topology == "single" else size(100_000, 1_000_000)
     producer_side, worker_side = start(Proxy, server, seed=2), start(Proxy, server, seed=3)
     producer_side.randomize(0.05)
     worker_side.randomize(0.05)
@@ -36,12 +38,12 @@ def test_a_million_events_under_faults_equal_a_serial_replay(server, start, buil
         return min(side.counts[Fault.DROP_REPLY] for side in (producer_side, worker_side))
 
     workers = [worker() for _ in range(3)]
-    load = build.driver("event_load", producer_side, events=1_000_000, round=25_000)
-    while load.read_json()["sent"] < 1_000_000 or lost_replies() < 3:
+    load = build.driver("event_load", producer_side, events=events, round=events // 40)
+    while load.read_json()["sent"] < events or lost_replies() < 3:
         time.sleep(chance.uniform(0, 0.02))
         workers.pop(0).kill()
         workers.append(worker())
-    assert check_replay(server, tallis, load) >= 1_000_000
+    assert check_replay(server, tallis, load) >= events
 
 
 @pytest.mark.topologies("sentinel", "cluster")
@@ -134,7 +136,7 @@ def test_waiting_events_survive_a_restart(start, tallis):
     wait_pushed(server, "n", 2)
 
 
-@pytest.mark.topologies("single", "cluster")
+@pytest.mark.parametrize("topology", ["single", pytest.param("cluster", marks=pytest.mark.slow)])
 @pytest.mark.builds("release")
 def test_four_workers_serve_ten_thousand_counters(fresh, tallis):
     def produce(names):

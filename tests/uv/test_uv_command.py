@@ -70,3 +70,12 @@ def test_a_late_copy_does_not_bring_back_a_deleted_set(server, proxy, tallis):
     server.call("DEL", "set")
     proxy.release()
     assert server.call("EXISTS", "set") == 0
+
+
+def test_a_pipe_that_fails_midway_does_not_claim_that_nothing_was_added(server, tallis):
+    follower = tallis.start("uv", "add", "set", "-")
+    follower.write("ada\n")
+    wait_until(lambda: server.call("PFCOUNT", "set") == 1, "the first id")
+    server.call("SET", "set", "text")
+    follower.write("bob\n")
+    follower.finish(4)

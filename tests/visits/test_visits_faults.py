@@ -155,6 +155,25 @@ def test_a_damaged_key_stops_a_part_before_any_view(server, tallis):
     assert site.feed(lines)["counted"] == 300
 
 
+def test_an_import_that_fails_midway_does_not_claim_that_nothing_was_done(tmp_path, server, tallis):
+    site, lines = Site(tallis), many_parts()
+    tallis("visits", "add", "site", "ada", "--at", f"@{MAY_17 + 50 * DAY}")
+    [damaged] = server.names("tallis:visits:views:*")
+    server.call("SET", damaged, "text")
+    failed = tallis("visits", "import", "site", write(tmp_path, lines), status=4)
+    server.call("DEL", damaged)
+    assert f"stopped after {site.total()} new views" in failed.stderr
+
+
+def test_a_delete_that_fails_midway_does_not_claim_that_nothing_was_done(fresh, tallis):
+    Site(tallis).feed(make(10))
+    fresh.add_user("app", "secret", f"~* {ENGINE} {COMMANDS} -exists")
+    failed = tallis("visits", "delete", "site", server=fresh.url("app", "secret"), status=4)
+    assert "partly deleted" in failed.stderr and "EXISTS" in failed.stderr
+    tallis("visits", "delete", "site")
+    assert stored(fresh) == []
+
+
 def test_the_documented_permissions_suffice_and_a_refusal_counts_nothing(fresh, tallis):
     lines = make(3000, span=60, clients=60000) + make(3000, 2, span=60, clients=60000)
     options = ("--retention", "9000d")

@@ -66,7 +66,8 @@ static const cli_command subcommands[] = {
     {.name = "send",
      .summary = "queue +N, -N or reset, one a line, from stdin, and print how many",
      .details = "It stops at a bad line, which it names, or at a full backlog. The events before "
-                "that are queued, and none after it.",
+                "that are queued, and none after it. If the server fails or refuses after some "
+                "were queued, the exit code is 4.",
      .examples = {{"queue three events", "printf '+5\\nreset\\n-2\\n' | tallis event send score"}},
      .operands = "NAME",
      .options = {&cli_event_backlog},

@@ -39,8 +39,10 @@ static tallis_status send_sketch(gathering *all, tallis_error *error)
     if (status != TALLIS_OK)
         return status;
     all->ids_sent = all->ids;
-    return tallis_uv_add_sketch(all->call->client, all->call->operands[0], all->sketch, &options,
-                                error);
+    status = tallis_uv_add_sketch(all->call->client, all->call->operands[0], all->sketch, &options,
+                                  error);
+    all->call->has_written |= status == TALLIS_OK;
+    return status;
 }
 
 static bool is_blank(char byte)

@@ -165,6 +165,9 @@ tallis_status cli_event_send(cli_call *call, tallis_error *error)
         cli_print_named(call, call->operands[0], "queued", (int64_t)self.queued);
     if (status == TALLIS_OK)
         return status;
+    call->has_written = self.queued > 0;
+    if (status == TALLIS_CANCELLED)
+        cli_stop_set_exit(call);
     return cli_fail(error, status, "%.440s; queued %" PRIu64 " event%s before that", error->message,
                     self.queued, self.queued == 1 ? "" : "s");
 }

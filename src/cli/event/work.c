@@ -47,6 +47,8 @@ tallis_status cli_event_work(cli_call *call, tallis_error *error)
     call->client = NULL;
     if (outcome.status != TALLIS_OK && outcome.status != TALLIS_CANCELLED)
         return cli_fail(error, outcome.status, "events are left waiting: %s", outcome.message);
+    if (outcome.status == TALLIS_CANCELLED)
+        cli_stop_set_exit(call);
     if (status == TALLIS_OK && call->json)
         cli_print_json(call, json_pack("{sI sI}", "applied", (json_int_t)totals.applied, "rejected",
                                        (json_int_t)totals.rejected));

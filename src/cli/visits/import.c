@@ -4,8 +4,7 @@
 #include <stdio.h>
 
 enum {
-    FLUSH_AFTER_MS = 250, /* from a pipe, which may stay open */
-    EXIT_SIGNALLED = 128
+    FLUSH_AFTER_MS = 250 /* from a pipe, which may stay open */
 };
 
 /* The import of all the files. A bad file does not stop those after it. */
@@ -85,10 +84,8 @@ static void refuse(job *all, const char *name, uint64_t unreadable)
     note_bad_file(all, &problem);
 }
 
-static void account(job *all, const char *name, const tallis_visits_import *import, bool ended)
+static void account(job *all, const char *name, tallis_visits_totals totals, bool ended)
 {
-    tallis_visits_totals totals = {.size = sizeof totals};
-    tallis_visits_import_totals_get(import, &totals);
     /* A log that has just been rotated is empty, which is no fault in a list of logs. */
     bool excused = totals.unreadable == 0 && all->call->operand_count > 2;
     if (ended && totals.lines == 0 && !excused)
@@ -120,10 +117,15 @@ static tallis_status import_input(job *all, cli_input *input, tallis_error *erro
     if (status == TALLIS_OK)
         status = end == CLI_READ_END ? tallis_visits_import_finish(import, error)
                                      : tallis_visits_import_flush(import, error);
+
+    tallis_visits_totals totals = {.size = sizeof totals};
+    tallis_visits_import_totals_get(import, &totals);
+    call->has_written |= totals.counted > 0;
     if (status == TALLIS_OK)
-        account(all, cli_input_name(input), import, end == CLI_READ_END);
+        account(all, cli_input_name(input), totals, end == CLI_READ_END);
     else if (import && status != TALLIS_INVALID)
-        cli_say("%s: stopped early; import it again to count the rest", cli_input_name(input));
+        cli_say("%s: stopped after %" PRIu64 " new view%s; import it again to count the rest",
+                cli_input_name(input), totals.counted, totals.counted == 1 ? "" : "s");
     tallis_visits_import_close(import);
     return status;
 }
@@ -164,7 +166,6 @@ tallis_status cli_visits_import(cli_call *call, const tallis_visits_options *opt
         return error->status;
     }
     print_sum(call, &all.sum);
-    if (cli_stop_signal() != 0)
-        call->exit_code = EXIT_SIGNALLED + cli_stop_signal();
+    cli_stop_set_exit(call);
     return TALLIS_OK;
 }

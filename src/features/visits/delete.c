@@ -51,6 +51,7 @@ struct delete_op {
     tl_op op;
     void (*take)(delete_op *all, const tl_op *children); /* the next step */
     tl_days wave;
+    bool has_erased;
 };
 
 static void list_days(delete_op *all, const tl_op *children);
@@ -96,13 +97,29 @@ static void list_days(delete_op *all, const tl_op *children)
     tl_read_days(&all->op, TL_DAY_MIN, TL_DAY_MAX);
 }
 
+/* Once a day has gone, no failure may say that nothing was applied. */
+static void admit_partial(tl_op *op)
+{
+    tallis_error cause;
+    tl_op_result(op, &cause);
+    op->status = TALLIS_OK;
+    tl_op_fail(op, TALLIS_OUTCOME_UNKNOWN, "site '%.*s' is partly deleted: %s",
+               TL_SHOW_NAME(tl_op_name(op)), cause.message);
+}
+
 static void delete_step(tl_op *op, tl_op *children)
 {
     delete_op *all = (delete_op *)op;
+    for (const tl_op *child = children; child; child = child->sibling) {
+        all->has_erased |= child->status == TALLIS_OUTCOME_UNKNOWN ||
+                           (child->kind == &erase_kind && ((const erase_op *)child)->erased);
+    }
     if (!children)
         list_days(all, NULL);
     else if (!tl_step_failed(op, children))
         all->take(all, children);
+    if (op->status != TALLIS_OK && op->status != TALLIS_OUTCOME_UNKNOWN && all->has_erased)
+        admit_partial(op);
 }
 
 static const tl_kind delete_kind = {
