@@ -50,6 +50,26 @@ void tl_callbacks_post(tl_callbacks *callbacks, tl_tasks tasks)
     pthread_cond_signal(&callbacks->posted);
 }
 
+typedef struct marker {
+    tl_task task;
+    atomic_uint reached;
+} marker;
+
+static void reach(tl_task *task)
+{
+    atomic_uint *reached = &((marker *)task)->reached;
+    *reached = true;
+    tl_futex_wake(reached);
+}
+
+void tl_callbacks_drain(tl_callbacks *callbacks)
+{
+    marker last = {.task.run = reach};
+    tl_callbacks_post(callbacks, (tl_tasks){&last.task, &last.task});
+    while (!last.reached)
+        tl_futex_wait(&last.reached, false, TL_NEVER);
+}
+
 void tl_callbacks_stop(tl_callbacks *callbacks)
 {
     pthread_mutex_lock(&callbacks->mutex);

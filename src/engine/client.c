@@ -214,6 +214,7 @@ tallis_status tallis_close(tallis_client *client, tallis_error *error)
 
     client->closing = true;
     tl_load_drain(&client->load);
+    tl_callbacks_drain(&client->callbacks);
     status = tl_parts_close(&client->parts, error);
     status = conclude(client, status, error);
     destroy(client);
