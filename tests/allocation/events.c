@@ -70,7 +70,7 @@ static void observe(trial *t)
     tallis_event_watcher *watcher = NULL;
     if (passed(
             tallis_event_watch(t->client, t->name, test_latch_int, &seen, &watcher, &test_error)))
-        test_latch_wait(&seen, 1);
+        assert_eventually(seen.calls > 0);
     tallis_event_unwatch(watcher);
     expect(!watcher || seen.failures > 0 || seen.value == t->most);
     passed(tallis_event_delete(t->client, t->names[1], &test_error));

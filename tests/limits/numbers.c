@@ -87,9 +87,24 @@ static tallis_status visit_time(tallis_client *client, int64_t time_s, tallis_er
     return tallis_visits_add(client, "blog", "ann", 3, &options, error);
 }
 
+static tallis_status expiry_time(tallis_client *client, int64_t time_ms, tallis_error *error)
+{
+    const tallis_ttl_options options = {.size = sizeof options, .absolute = true};
+    return tallis_ttl_store(client, "key", "v", 1, time_ms, &options, error);
+}
+
 const attempt number_attempts[] = {
-    {"duration", duration},     {"rules", rules},           {"quota", quota},
-    {"permits", permits},       {"fence", fence},           {"block", block},
-    {"workers", workers},       {"history", history},       {"sweep_threads", sweep_threads},
-    {"audit_rows", audit_rows}, {"visit_time", visit_time}, {0},
+    {"duration", duration},
+    {"rules", rules},
+    {"quota", quota},
+    {"permits", permits},
+    {"fence", fence},
+    {"block", block},
+    {"workers", workers},
+    {"history", history},
+    {"sweep_threads", sweep_threads},
+    {"audit_rows", audit_rows},
+    {"visit_time", visit_time},
+    {"expiry_time", expiry_time},
+    {0},
 };

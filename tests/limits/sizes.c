@@ -1,4 +1,5 @@
 /* Limits on the length of a text or a list. */
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -58,6 +59,20 @@ static tallis_status hosts(tallis_client *client, int64_t count, tallis_error *e
 {
     (void)client;
     return open_lazily(padded("redis://", "127.0.0.1:1,", 7 + 12 * count), error);
+}
+
+static tallis_status host(tallis_client *client, int64_t size, tallis_error *error)
+{
+    (void)client;
+    return open_lazily(padded("redis://", "h", 8 + size), error);
+}
+
+static tallis_status queue(tallis_client *client, int64_t count, tallis_error *error)
+{
+    char text[64];
+    (void)client;
+    snprintf(text, sizeof text, "redis://127.0.0.1:1?queue=%" PRId64, count);
+    return open_lazily(text, error);
 }
 
 static tallis_status prefix(tallis_client *client, int64_t size, tallis_error *error)
@@ -147,9 +162,20 @@ static tallis_status command_bytes(tallis_client *client, int64_t size, tallis_e
     return tallis_command_run(client, (tallis_words){list, sizes, 3}, NULL, NULL, error);
 }
 
+static tallis_status script(tallis_client *client, int64_t size, tallis_error *error)
+{
+    tallis_script *made = NULL;
+    (void)client;
+    tallis_status status = tallis_script_new(&made, input(size, 1), (size_t)size, error);
+    tallis_script_free(made);
+    return status;
+}
+
 const attempt size_attempts[] = {
     {"url", url},
     {"hosts", hosts},
+    {"host", host},
+    {"queue", queue},
     {"prefix", prefix},
     {"counters", counters},
     {"sets", sets},
@@ -163,5 +189,6 @@ const attempt size_attempts[] = {
     {"payload", payload},
     {"words", words},
     {"command_bytes", command_bytes},
+    {"script", script},
     {0},
 };

@@ -2,6 +2,7 @@
 
 import datetime
 import gzip
+import os
 import shutil
 
 import pytest
@@ -33,6 +34,8 @@ def capped(build, fresh):
 LIBRARY = [
     ("url", 16384, "16384 bytes", CAP_MIB),
     ("hosts", 64, "64 hosts", CAP_MIB),
+    ("host", 255, "too long", CAP_MIB),
+    ("queue", 2**31 - 1, "2147483647", CAP_MIB),
     ("prefix", 1024, "1024 bytes", CAP_MIB),
     ("duration", 36525 * 86400 * 1000, "100 years", CAP_MIB),
     ("counters", 1000000, "1000000", 512),
@@ -48,6 +51,7 @@ LIBRARY = [
     ("fenced_value", 16 * MIB, "16777216 bytes", CAP_MIB),
     ("block", 10**9, "1000000000 numbers", CAP_MIB),
     ("stored_value", 4 * MIB, "4194304 bytes", CAP_MIB),
+    ("expiry_time", 2 * 36525 * 86400 * 1000, "2170", CAP_MIB),
     ("changes", 100000, "100000", CAP_MIB),
     ("atomic_changes", 500, "500", CAP_MIB),
     ("atomic_bytes", 4 * MIB, "4194304 bytes", CAP_MIB),
@@ -57,8 +61,9 @@ LIBRARY = [
     ("channels", 1000000, "1000000 names", 512),
     ("payload", 512 * MIB, "512 MiB", 2304),
     ("command_bytes", 512 * MIB, "512 MiB", 2816),
+    ("script", 512 * MIB, "512 MiB", 1280),
 ]
-HEAVY = ("channels", "payload", "command_bytes")
+HEAVY = ("channels", "payload", "command_bytes", "script")
 
 
 @pytest.mark.parametrize("what, limit, mib", [
@@ -93,6 +98,23 @@ def test_the_longest_name(capped, line):
 
     capped("bin/tallis", *words(65536))
     assert "65536 bytes" in capped("bin/tallis", *words(65537), refuses=True, status=None).stderr
+
+
+def test_the_shortest_lease(capped):
+    refused = capped("bin/tallis", "lock", "run", "job", "--ttl", "9ms", "--", "true",
+                     refuses=True, status=None)
+    assert refused.returncode and "10 ms" in refused.stderr
+
+
+def test_the_longest_socket_path(capped, fresh):
+    def words(size):
+        node = fresh.primary()
+        path = f"{node.directory}/".ljust(size, "s")
+        os.symlink(node.socket, path)
+        return "bin/tallis", "--url", f"unix://{path}", "counter", "incr", "hits"
+
+    capped(*words(107))
+    assert "under 108 bytes" in capped(*words(108), refuses=True, status=2).stderr
 
 
 def test_the_longest_glob(capped):

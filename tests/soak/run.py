@@ -14,9 +14,10 @@ from pathlib import Path
 from soak.faults import LAYOUTS, Faults
 from support import TOPOLOGIES, Build, Proxy
 
-# How much each figure may rise, beside a tenth of itself, and still count as flat.
-SLACK = {"heap_kb": 256, "resident_kb": 512, "descriptors": 4, "threads": 2, "helper_keys": 50,
-         "server_kb": 1024}
+# The factor and the amount by which each figure may rise and still count as flat. Most helper keys
+# are brief, so their number follows the pace of the machine. Those that last have no such excuse.
+SLACK = {"heap_kb": (1.1, 128), "resident_kb": (1.5, 0), "descriptors": (1, 4), "threads": (1, 2),
+         "helper_keys": (2, 0), "lasting_keys": (1, 8), "server_kb": (1.1, 1024)}
 
 # Receipts and limiters last up to half a minute, so the figures rise for about that long.
 WARM_UP = 60
@@ -24,19 +25,29 @@ SAMPLES_TO_JUDGE = 30
 
 
 def helper_keys(servers):
-    return servers.names("tallis:*") + servers.names("lock:*")
+    """Each one's time left, in milliseconds."""
+    found = {}
+    for node in servers.primaries():
+        keys = node.redis.keys("tallis:*") + node.redis.keys("lock:*")
+        pipeline = node.redis.pipeline(transaction=False)
+        for key in keys:
+            pipeline.pttl(key)
+        found.update(zip(keys, pipeline.execute()))
+    return found
 
 
 def sample(servers, load):
     totals = load.ask("totals")
     status = Path(f"/proc/{load.pid}/status").read_text()
     memory = [node.redis.info("memory") for node in servers.primaries()]
+    lives = helper_keys(servers).values()
     return {
         **totals,
         "resident_kb": int(re.search(r"RssAnon:\s*(\d+)", status)[1]),
         "descriptors": len(os.listdir(f"/proc/{load.pid}/fd")),
         "threads": int(re.search(r"Threads:\s*(\d+)", status)[1]),
-        "helper_keys": len(helper_keys(servers)),
+        "helper_keys": len(lives),
+        "lasting_keys": sum(life == -1 or life > WARM_UP * 1000 for life in lives),
         "server_kb": sum(info["used_memory_dataset"] for info in memory) // 1024,
     }
 
@@ -50,15 +61,16 @@ def medians_by_third(samples, figure):
 def rising(samples):
     """The figures that are higher in the last third of the samples than in the first."""
     thirds = {figure: medians_by_third(samples, figure) for figure in SLACK}
-    return [figure for figure, (first, _, last) in thirds.items()
-            if last > 1.1 * first + SLACK[figure]]
+    return [figure for figure, (factor, amount) in SLACK.items()
+            if thirds[figure][-1] > factor * thirds[figure][0] + amount]
 
 
 def soak(build, servers, proxy, seconds, seed, pause_ms=100, calm=2.0, watch=lambda sample: None):
     """Goes on until every kind of fault has happened too. Gives the totals and the faults."""
     chance = random.Random(seed)
+    # glibc counts the freed memory that each thread caches as in use, which would look like a leak.
     load = build.start("tests/soak/soak", f"seed={seed}", f"pause_ms={pause_ms}",
-                       server=proxy.url())
+                       server=proxy.url(), env={"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"})
     load.ask("totals")
     faults = Faults(servers, proxy, load, chance)
     caused, hand = collections.Counter(), []
@@ -74,8 +86,8 @@ def soak(build, servers, proxy, seconds, seed, pause_ms=100, calm=2.0, watch=lam
         watch({"seconds": int(time.monotonic() - began), **sample(servers, load)})
     proxy.heal()
     totals = load.finish().json
-    lasting = [name for name in helper_keys(servers) if servers.call("PTTL", name) == -1]
-    assert not lasting, f"these helper keys outlive their objects: {lasting}"
+    orphans = [key for key, life in helper_keys(servers).items() if life == -1]
+    assert not orphans, f"these helper keys outlive their objects: {orphans}"
     caused.update({f"proxy_{fault.name.lower()}": count for fault, count in proxy.counts.items()})
     return totals, caused
 
@@ -112,9 +124,9 @@ def main():
 
     def watch(latest):
         if not samples:
-            print(*(f"{figure:>11}" for figure in latest))
+            print(*(f"{figure:>12}" for figure in latest))
         if len(samples) % 10 == 0:
-            print(*(f"{value:11}" for value in latest.values()), flush=True)
+            print(*(f"{value:12}" for value in latest.values()), flush=True)
         samples.append(latest)
 
     print(f"Seed {given.seed}")
