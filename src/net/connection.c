@@ -201,7 +201,9 @@ tallis_status tl_connection_receive(tl_connection *connection, tallis_error *err
 tallis_status tl_connection_next(tl_connection *connection, tl_reply **reply, tallis_error *error)
 {
     if (!tl_reader_next(connection->reader, reply))
-        return tl_fail(error, TALLIS_SERVER_ERROR, "its answer is not in the Redis protocol");
+        return tl_fail(
+            error, TALLIS_SERVER_ERROR,
+            "its answer is not in the Redis protocol, or is nested too deeply for hiredis");
     return TALLIS_OK;
 }
 

@@ -177,6 +177,42 @@ static void lost_state_voids_the_numbers_in_stock(void **state)
                   TALLIS_LOST);
 }
 
+static void a_loss_that_only_a_prefetch_saw_is_reported(void **state)
+{
+    tallis_stats stats = {.size = sizeof stats};
+    create(*state, "ahead", 1);
+    next(*state, "ahead", OPTIONS(.block = 100));
+    witness_run("SET %s 0", test_key("ahead"));
+    tallis_stats_get(*state, &stats);
+
+    /* Past half of the block, a prefetch leaves. A read that follows it is answered after it. */
+    test_latch latch = {0};
+    uint64_t operations = stats.operations;
+    for (size_t calls = 1; stats.operations == operations; calls++) {
+        assert_ok(tallis_seq_next_async(*state, "ahead", OPTIONS(.block = 100), test_latch_int,
+                                        &latch, &test_error));
+        assert_ok(test_latch_wait(&latch, calls));
+        assert_ok(tallis_counter_get(*state, "ahead", NULL, &test_error));
+        operations += 2;
+        tallis_stats_get(*state, &stats);
+    }
+    witness_run("SET %s 5000", test_key("ahead"));
+    assert_status(tallis_seq_next_with(*state, "ahead", OPTIONS(.block = 100), NULL, &test_error),
+                  TALLIS_LOST);
+}
+
+static void an_asynchronous_call_does_not_pass_a_raise(void **state)
+{
+    test_latch latch = {0};
+    create(*state, "raised", 1);
+    next(*state, "raised", OPTIONS(.block = 100));
+    assert_ok(tallis_seq_raise_async(*state, "raised", 5000, NULL, NULL, &test_error));
+    assert_ok(tallis_seq_next_async(*state, "raised", OPTIONS(.block = 100), test_latch_int, &latch,
+                                    &test_error));
+    assert_ok(test_latch_wait(&latch, 1));
+    assert_true(latch.value > 5000);
+}
+
 static void every_number_of_int64_can_be_issued(void **state)
 {
     assert_status(tallis_seq_create(*state, "low", INT64_MIN, NULL, &test_error), TALLIS_INVALID);
@@ -239,6 +275,8 @@ int main(void)
         client_test(the_next_block_is_reserved_ahead),
         client_test(a_fallen_value_issues_nothing_until_it_is_raised),
         client_test(lost_state_voids_the_numbers_in_stock),
+        client_test(a_loss_that_only_a_prefetch_saw_is_reported),
+        client_test(an_asynchronous_call_does_not_pass_a_raise),
         client_test(every_number_of_int64_can_be_issued),
         client_test(a_forked_child_gets_none_of_the_stock),
         client_test(other_values_and_bad_options_are_refused),

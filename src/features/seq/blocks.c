@@ -10,7 +10,7 @@ static void end_prefetch(tl_sequence *sequence)
     pthread_mutex_unlock(&sequence->stock.mutex);
 }
 
-/* A failure needs no report: the caller that finds the stock empty will meet it too. */
+/* The caller that finds the stock empty meets a lasting failure too, and is told of lost state. */
 static void finish_prefetch(tl_op *op)
 {
     end_prefetch(((tl_seq_draw *)op)->sequence);
@@ -64,7 +64,8 @@ static void step(tl_op *op, tl_op *children)
             own->number = ((tl_seq_draw *)children)->number;
         return;
     }
-    if (sequence->queued == 0 && tl_seq_blocks_take(sequence, own->block, &own->number))
+    if (sequence->queued == 0 && sequence->raising == 0 &&
+        tl_seq_blocks_take(sequence, own->block, &own->number))
         return;
 
     tallis_status status;

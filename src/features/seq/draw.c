@@ -61,6 +61,7 @@ static void fail_lost(const tl_group *group, const char *what)
     tl_sequence *sequence = ((tl_seq_draw *)group->first)->sequence;
     tl_seq_stock_discard(&sequence->stock);
     tl_seq_ledger_overtake(&sequence->ledger);
+    sequence->owes_report = group->count == 1 && ((tl_seq_draw *)group->first)->step == 0;
     TL_EACH (tl_op, op, group)
         tl_op_fail(op, TALLIS_LOST,
                    "sequence '%.*s' has lost state: its key %s, though this client has taken "
@@ -118,11 +119,11 @@ static void decode_taken(const tl_group *group, int64_t before)
     tl_sequence *sequence = first->sequence;
     int64_t after = share_out(group, before);
     tl_seq_verdict verdict = tl_seq_ledger_settle(&sequence->ledger, first->ticket, before, after);
-    if (verdict == TL_SEQ_REPEATED)
+    if (verdict == TL_SEQ_REPEATED || sequence->owes_report)
         fail_lost(group, "has fallen");
     else if (verdict == TL_SEQ_NEWEST && first->block > 0)
         restock(group, &sequence->stock, before, after);
-    else if (after > before && first->block == 0)
+    else if (after > before)
         tl_seq_stock_discard(&sequence->stock); /* so that this client's numbers only rise */
 }
 

@@ -12,7 +12,10 @@ typedef struct tl_sequence {
     bool prefetching;          /* under the stock's mutex */
     pthread_cond_t prefetched; /* closing waits for this */
 
+    atomic_size_t raising; /* raises under way, which asynchronous calls may not pass */
+
     /* The driver's own. */
+    bool owes_report; /* only a prefetch has seen that state was lost */
     tl_seq_ledger ledger;
     size_t queued; /* asynchronous calls that found no stock, which later ones may not pass */
 

@@ -30,6 +30,7 @@ static void decode(const tl_group *group, tl_unpack *result)
     if (!own->raised)
         return;
     own->result = tl_unpack_int(result);
+    own->raised->owes_report = false;
     tl_seq_stock_discard(&own->raised->stock);
     tl_seq_ledger_overtake(&own->raised->ledger);
 }
@@ -39,6 +40,13 @@ static void notify(tl_op *op, const tallis_error *error)
     ((tallis_int_fn *)op->callback)(op->context, error, ((store *)op)->result);
 }
 
+static void release(tl_op *op)
+{
+    store *own = (store *)op;
+    if (own->raised)
+        own->raised->raising--;
+}
+
 static const tl_kind store_kind = {
     .size = sizeof(store),
     .flags = TL_ONCE | TL_REPLICATED | TL_KEEPS_PERSISTENT,
@@ -46,6 +54,7 @@ static const tl_kind store_kind = {
     .encode = encode,
     .decode = decode,
     .notify = notify,
+    .release = release,
 };
 
 static store *new_store(tallis_client *client, const char *name, int64_t value,
@@ -76,8 +85,10 @@ static store *new_raise(tallis_client *client, const char *name, int64_t floor,
 {
     tl_sequence *sequence = tl_sequence_named(client, name, status, error);
     store *made = sequence ? new_store(client, name, floor, status, error) : NULL;
-    if (made)
+    if (made) {
         made->raised = sequence;
+        sequence->raising++;
+    }
     return made;
 }
 
