@@ -37,11 +37,14 @@ def _competition(count: int) -> Iterator[None]:
             spinner.wait()
 
 
-def _once(workload: Workload, runner: Runner, run: Run, busy: int) -> Result:
+def _prepare(workload: Workload, run: Run) -> None:
     for primary in run.server.primaries():
         primary.redis.flushall()
     if workload.prepare:
         workload.prepare(run)
+
+
+def _once(workload: Workload, runner: Runner, run: Run, busy: int) -> Result:
     before = servers.cpu_seconds(run.server)
     with _competition(busy):
         result = runner(run)
@@ -82,6 +85,8 @@ def measure(workload: Workload, options: Namespace) -> Measurement:
         round_trip_us = servers.round_trip_us(port) if options.on == "distant" else None
         for _ in range(options.rounds or (1 if options.quick else 3)):
             for (run.side, runner), kept in zip(turns, results):
+                if not (workload.reads_only and results[0]):
+                    _prepare(workload, run)
                 kept.append(_once(workload, runner, run, options.busy))
 
     *ours, peer = map(_medians, results)

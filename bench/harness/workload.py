@@ -64,6 +64,7 @@ class Workload:
     settings: Mapping[str, Any] = field(default_factory=dict)  # given to the programs
     sizes: Sequence[str] = ()  # the settings that --scale multiplies
     prepare: Callable[[Run], None] | None = None  # before every run, on an emptied server
+    reads_only: bool = False  # so the server is emptied and prepared just once
     command: Sequence[str] = ()  # the arguments of a `tallis` command for --startup
     skip_on: Sequence[str] = ()  # the servers, as in --on, where it makes no sense
 

@@ -58,7 +58,8 @@ def check_sweep(run: Run, result: Result) -> None:
 
 WORKLOADS = [
     Workload("ttl-audit", audit, memkeys, "redis-cli --memkeys", 5, check_audit,
-             {"size": 1_000_000}, sizes=["size"], prepare=fill, command=["ttl", "sweep"]),
+             {"size": 1_000_000}, sizes=["size"], prepare=fill, reads_only=True,
+             command=["ttl", "sweep"]),
     # What counts here is the p99 column, which is to stay within 2 ms of the idle server's.
     Workload("ttl-sweep-bystander", program("ttl/bystander", mode="sweep"),
              program("ttl/bystander"), "the same client with no sweep", 0.8, check_sweep,
