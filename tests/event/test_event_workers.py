@@ -38,7 +38,7 @@ def test_a_million_events_under_faults_equal_a_serial_replay(
         return min(side.counts[Fault.DROP_REPLY] for side in (producer_side, worker_side))
 
     workers = [worker() for _ in range(3)]
-    load = build.driver("event_load", producer_side, events=events, round=events // 40)
+    load = build.driver("event_load", producer_side, events=events, round=min(events // 10, 25_000))
     while load.read_json()["sent"] < events or lost_replies() < 3:
         time.sleep(chance.uniform(0, 0.02))
         workers.pop(0).kill()
