@@ -147,8 +147,9 @@ class Shell:
 
     def __init__(self, build, server):
         self.master, terminal = pty.openpty()
-        self.seen = ""
-        build.start("/usr/bin/setsid", "--ctty", "--wait", "bash", "--norc", "--noediting", "-i",
+        self.seen = self.passed = ""
+        build.start("/usr/bin/setsid", "--ctty", "--wait", "env", "--default-signal",
+                    "bash", "--norc", "--noediting", "-i",
                     server=server, env={"PS1": "prompt> ", "HISTFILE": "/dev/null"},
                     stdin=terminal, stdout=terminal, stderr=terminal)
         os.close(terminal)
@@ -162,7 +163,8 @@ class Shell:
 
         os.write(self.master, keys.encode())
         wait_until(arrived, f"{until!r} on the terminal")
-        self.seen = self.seen.partition(until)[2]
+        before, _, self.seen = self.seen.partition(until)
+        self.passed += before + until
 
 
 @pytest.fixture
@@ -199,3 +201,35 @@ def test_a_script_gets_its_terminal_back(server, shell):
     shell.type("""sh -c 'tallis lock run job -- true; echo re""ady; read x; echo "got $x"'\n""",
                until="ready")
     shell.type("one\n", until="got one")
+
+
+@pytest.mark.parametrize("rest", ["", " </dev/null"], ids=["with the terminal", "without it"])
+def test_ctrl_c_stops_the_calling_script(server, shell, rest):
+    shell.type(f"""bash -c 'tallis lock run job -- sh -c "echo re\\\\ady; exec sleep 120"{rest}; """
+               "exit 7'\n", until="ready")
+    shell.type("\x03", until="prompt> ")
+    shell.type("echo code=$?.\n", until=".\r\nprompt> ")
+    assert "code=130." in shell.passed
+    assert server.call("EXISTS", "lock:job") == 0
+
+
+def test_ctrl_c_during_a_wait_stops_the_calling_script(server, shell, tallis):
+    hold(tallis)
+    shell.type("bash -c 'tallis lock run job -- true; exit 7'\n", until="exit 7")
+    wait_until(lambda: status(tallis)["waiters"] == 1, "the waiter")
+    shell.type("\x03", until="prompt> ")
+    shell.type("echo code=$?.\n", until=".\r\nprompt> ")
+    assert "code=130." in shell.passed and "stopped waiting" in shell.passed
+    assert status(tallis)["waiters"] == 0
+
+
+@pytest.mark.parametrize("start, code", [("", 128 + signal.SIGHUP), ('trap "" HUP;', 137)],
+                         ids=["hung up", "killed"])
+def test_a_command_that_can_never_have_the_terminal_is_ended(server, shell, tmp_path, start, code):
+    """The subshell ends, which leaves tallis in a group that no shell will bring forward."""
+    gate = tmp_path / "gate"
+    script = f"{start} until [ -e {gate} ]; do sleep 0.01; done; read x </dev/tty"
+    shell.type(f"( (tallis lock run job -- sh -c '{script}'; echo code=$?) & )\n", until="prompt> ")
+    gate.touch()
+    shell.type("", until=f"code={code}")
+    assert server.call("EXISTS", "lock:job") == 0

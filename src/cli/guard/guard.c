@@ -2,7 +2,8 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <stdatomic.h>
+#include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/signalfd.h>
@@ -28,13 +29,17 @@ typedef struct guard {
     int signals;
     int bell; /* rung by the library's callbacks */
 
-    atomic_bool answered;
+    pthread_mutex_t mutex; /* makes the answer and its ring one step */
+    bool answered;
     tallis_error failure;
     tallis_lock *lock;
 
     cli_job job;
     cli_watchdog watchdog;
     bool lost;
+    sigset_t received;
+    bool had_terminal; /* the job did, when it ended */
+    int ended_by;      /* the signal that ended the wait or the job, or 0 */
 } guard;
 
 /* A signal that was being ignored, as under nohup, stays so. */
@@ -50,14 +55,17 @@ static void catch_signals(guard *self, const int *numbers)
 }
 
 /* Waits for a signal, the bell or the time. Gives the signal, or 0. */
-static int await_news(const guard *self, int timeout_ms)
+static int await_news(guard *self, int timeout_ms)
 {
     struct pollfd sources[] = {{self->signals, POLLIN, 0}, {self->bell, POLLIN, 0}};
     struct signalfd_siginfo info;
     eventfd_t rings;
     poll(sources, CLI_COUNT(sources), timeout_ms);
     eventfd_read(self->bell, &rings);
-    return read(self->signals, &info, sizeof info) > 0 ? (int)info.ssi_signo : 0;
+    if (read(self->signals, &info, sizeof info) <= 0)
+        return 0;
+    sigaddset(&self->received, (int)info.ssi_signo);
+    return (int)info.ssi_signo;
 }
 
 static void on_answer(void *context, const tallis_error *error, tallis_lock *lock)
@@ -66,8 +74,18 @@ static void on_answer(void *context, const tallis_error *error, tallis_lock *loc
     self->lock = lock;
     if (error)
         self->failure = *error;
-    eventfd_write(self->bell, 1);
+    pthread_mutex_lock(&self->mutex);
     self->answered = true;
+    eventfd_write(self->bell, 1);
+    pthread_mutex_unlock(&self->mutex);
+}
+
+static bool is_answered(guard *self)
+{
+    pthread_mutex_lock(&self->mutex);
+    bool answered = self->answered;
+    pthread_mutex_unlock(&self->mutex);
+    return answered;
 }
 
 static void on_lost(void *context, const tallis_error *reason)
@@ -88,14 +106,16 @@ static tallis_status acquire(guard *self, tallis_client *client, int *exit_code,
                                                      on_answer, self, error);
     if (status != TALLIS_OK)
         return status;
-    int number = await_news(self, CLI_FOREVER);
-    if (number != 0)
-        tallis_lock_cancel(client, plan->name, self, NULL);
-    while (!self->answered)
-        await_news(self, 1);
-    if (number != 0) {
-        *exit_code = EXIT_SIGNALLED + number;
-        return cli_fail(error, TALLIS_CANCELLED, "stopped waiting: %s", strsignal(number));
+    while (!is_answered(self)) {
+        int number = await_news(self, CLI_FOREVER);
+        if (number != 0) {
+            self->ended_by = number;
+            tallis_lock_cancel(client, plan->name, self, NULL);
+        }
+    }
+    if (self->ended_by != 0) {
+        *exit_code = EXIT_SIGNALLED + self->ended_by;
+        return cli_fail(error, TALLIS_CANCELLED, "stopped waiting: %s", strsignal(self->ended_by));
     }
     *error = self->failure;
     return self->failure.status;
@@ -105,7 +125,7 @@ static tallis_status acquire(guard *self, tallis_client *client, int *exit_code,
  * process was only stopped and the lock has survived. */
 static void feed(guard *self)
 {
-    int64_t now_ms = cli_now_ms();
+    int64_t now_ms = cli_watchdog_now_ms();
     int64_t left_ms = tallis_lock_remaining_ms(self->lock);
     if (!self->lost)
         self->lost = !cli_watchdog_set(&self->watchdog, now_ms + left_ms) || left_ms == 0;
@@ -134,6 +154,7 @@ static tallis_status run_job(guard *self, int *exit_code, tallis_error *error)
     static const int while_running[] = {SIGCHLD, SIGCONT, SIGTSTP,  SIGUSR1,
                                         SIGUSR2, SIGALRM, SIGWINCH, 0};
     signal(SIGCHLD, SIG_DFL);
+    signal(SIGCONT, SIG_DFL);
     catch_signals(self, while_running);
     tallis_status status =
         cli_job_prepare(&self->job, self->plan->command, tallis_lock_fence(self->lock),
@@ -150,10 +171,11 @@ static tallis_status run_job(guard *self, int *exit_code, tallis_error *error)
 
     supervise(self);
     cli_watchdog_stop(&self->watchdog, self->lost);
-    cli_job_finish(&self->job);
+    self->had_terminal = cli_job_finish(&self->job);
     int result = self->job.result;
+    self->ended_by = WIFSIGNALED(result) ? WTERMSIG(result) : 0;
     if (status == TALLIS_OK)
-        *exit_code = WIFEXITED(result) ? WEXITSTATUS(result) : EXIT_SIGNALLED + WTERMSIG(result);
+        *exit_code = WIFEXITED(result) ? WEXITSTATUS(result) : EXIT_SIGNALLED + self->ended_by;
     return status;
 }
 
@@ -173,13 +195,40 @@ static tallis_status release(guard *self, int *exit_code, tallis_error *error)
     return TALLIS_OK;
 }
 
+static void die_of_interrupt(void)
+{
+    sigset_t one;
+    sigemptyset(&one);
+    sigaddset(&one, SIGINT);
+    raise(SIGINT);
+    pthread_sigmask(SIG_UNBLOCK, &one, NULL);
+}
+
+/* A script stops at Ctrl-C only if it gets the signal and its command dies of it. While the job has
+ * the terminal, the keys' signals miss our group, which the script is in. */
+static void share_interrupt(const guard *self)
+{
+    int number = self->ended_by;
+    if (number != SIGINT && number != SIGQUIT)
+        return;
+    bool received = sigismember(&self->received, number);
+    if (!received && self->had_terminal)
+        kill(0, number);
+    if (number == SIGINT && (received || self->had_terminal))
+        (void)atexit(die_of_interrupt);
+}
+
 tallis_status cli_guard_run(tallis_client *client, const cli_guard_plan *plan, int *exit_code,
                             tallis_error *error)
 {
     static const int while_waiting[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, 0};
-    guard self = {.plan = plan, .signals = -1, .bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+    guard self = {.plan = plan,
+                  .signals = -1,
+                  .bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+                  .mutex = PTHREAD_MUTEX_INITIALIZER};
     pthread_sigmask(SIG_BLOCK, NULL, &self.inherited_mask);
     sigemptyset(&self.caught);
+    sigemptyset(&self.received);
     catch_signals(&self, while_waiting);
 
     tallis_status status;
@@ -192,6 +241,7 @@ tallis_status cli_guard_run(tallis_client *client, const cli_guard_plan *plan, i
     if (status == TALLIS_OK)
         status = release(&self, exit_code, error);
     tallis_lock_release(self.lock, NULL);
+    share_interrupt(&self);
     close(self.signals);
     close(self.bell);
     return status;

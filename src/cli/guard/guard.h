@@ -13,7 +13,8 @@ typedef struct cli_guard_plan {
 } cli_guard_plan;
 
 /* Waits for the lock, runs the command and releases the lock. Sets *exit_code unless the lock was
- * not acquired or this program failed. It leaves the signals that it passes on blocked. */
+ * not acquired or this program failed. It leaves the signals that it passes on blocked. If an
+ * interrupt ended the wait or the command, this process dies of it when it exits. */
 tallis_status cli_guard_run(tallis_client *client, const cli_guard_plan *plan, int *exit_code,
                             tallis_error *error);
 

@@ -125,8 +125,8 @@ void cli_job_signal(const cli_job *job, int number)
         kill(-job->pid, SIGCONT);
 }
 
-/* Returns when we are continued, or at once if no shell is there to do that. */
-static void stop_with(int number, bool whole_group)
+/* Returns true when we are continued, or false at once if no shell is there to do that. */
+static bool stop_with(int number, bool whole_group)
 {
     sigset_t one;
     sigset_t before;
@@ -135,6 +135,18 @@ static void stop_with(int number, bool whole_group)
     pthread_sigmask(SIG_UNBLOCK, &one, &before);
     kill(whole_group ? 0 : getpid(), number);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    sigset_t pending;
+    return sigpending(&pending) == 0 && sigismember(&pending, SIGCONT);
+}
+
+/* Nobody will give the job the terminal, and it must not keep the lock for ever. */
+static void hang_up(cli_job *job)
+{
+    if (!job->hung_up)
+        cli_say("ending '%.200s': it needs the terminal, and no shell is left to give it that",
+                job->program);
+    cli_job_signal(job, job->hung_up ? SIGKILL : SIGHUP);
+    job->hung_up = true;
 }
 
 /* The shell sees only our group, which the terminal would have stopped along with the job. */
@@ -147,8 +159,8 @@ static void follow_stop(cli_job *job, int number)
         job->interactive = true;
         if (lend_terminal(job))
             cli_job_signal(job, SIGCONT);
-        else
-            stop_with(number, job->terminal >= 0);
+        else if (!stop_with(number, job->terminal >= 0))
+            hang_up(job);
     }
 }
 
@@ -162,9 +174,10 @@ void cli_job_update(cli_job *job)
         job->ended = true;
 }
 
-void cli_job_finish(cli_job *job)
+bool cli_job_finish(cli_job *job)
 {
-    move_terminal(job, job->pid, getpgrp());
+    bool had_terminal = move_terminal(job, job->pid, getpgrp());
     close(job->terminal);
     close(job->gate);
+    return had_terminal;
 }

@@ -12,6 +12,7 @@ typedef struct cli_job {
     int gate;
     int terminal; /* -1 if there is none */
     bool interactive;
+    bool hung_up;
     bool ended;
     int result; /* as from waitpid() */
 } cli_job;
@@ -29,7 +30,7 @@ void cli_job_signal(const cli_job *job, int number);
 /* For SIGCHLD. If the terminal has stopped the job, this process stops too. */
 void cli_job_update(cli_job *job);
 
-/* Takes back the terminal from a job that has ended. */
-void cli_job_finish(cli_job *job);
+/* Takes back the terminal from a job that has ended, and says whether the job had it. */
+bool cli_job_finish(cli_job *job);
 
 #endif

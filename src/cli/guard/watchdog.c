@@ -8,6 +8,7 @@
 #include <sys/prctl.h>
 #include <sys/timerfd.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "message.h"
@@ -16,6 +17,13 @@
 enum {
     LOOK_INTERVAL_MS = 5
 };
+
+int64_t cli_watchdog_now_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_BOOTTIME, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
 
 /* It was forked from threads, so it makes only system calls. It keeps none of their sockets open,
  * and has a session and a name of its own, so that what is aimed at its parent misses it. */
@@ -34,10 +42,10 @@ _Noreturn static void watch(int leash, int alarm, pid_t group, int64_t grace_ms)
     while (poll(sources, CLI_COUNT(sources), CLI_FOREVER) <= 0)
         continue;
     if (sources[0].revents == 0) {
-        int64_t end_ms = cli_now_ms() + grace_ms;
+        int64_t end_ms = cli_watchdog_now_ms() + grace_ms;
         kill(-group, SIGTERM);
         kill(-group, SIGCONT);
-        while (cli_now_ms() < end_ms && poll(sources, 1, LOOK_INTERVAL_MS) == 0) {
+        while (cli_watchdog_now_ms() < end_ms && poll(sources, 1, LOOK_INTERVAL_MS) == 0) {
             if (kill(-group, 0) < 0)
                 _exit(0);
         }
@@ -50,7 +58,7 @@ tallis_status cli_watchdog_start(cli_watchdog *watchdog, pid_t group, int64_t gr
                                  tallis_error *error)
 {
     int leash[2] = {-1, -1};
-    int alarm = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+    int alarm = timerfd_create(CLOCK_BOOTTIME, TFD_CLOEXEC);
     pid_t pid = alarm >= 0 && pipe2(leash, O_CLOEXEC) == 0 ? fork() : -1;
     if (pid == 0)
         watch(leash[0], alarm, group, grace_ms);
@@ -71,7 +79,7 @@ static void ring_at(const cli_watchdog *watchdog, int64_t due_ms)
 bool cli_watchdog_set(cli_watchdog *watchdog, int64_t due_ms)
 {
     ring_at(watchdog, due_ms);
-    bool in_time = cli_now_ms() < watchdog->due_ms;
+    bool in_time = cli_watchdog_now_ms() < watchdog->due_ms;
     if (in_time)
         watchdog->due_ms = due_ms;
     else

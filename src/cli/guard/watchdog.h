@@ -17,7 +17,10 @@ typedef struct cli_watchdog {
 tallis_status cli_watchdog_start(cli_watchdog *watchdog, pid_t group, int64_t grace_ms,
                                  tallis_error *error);
 
-/* Sets the alarm, on the clock of cli_now_ms(). Returns false if it may have gone off before. */
+/* The alarm's clock, which like a lease runs on while this host is suspended. */
+int64_t cli_watchdog_now_ms(void);
+
+/* Sets the alarm. Returns false if it may have gone off before. */
 bool cli_watchdog_set(cli_watchdog *watchdog, int64_t due_ms);
 
 bool cli_watchdog_is_alive(cli_watchdog *watchdog);
