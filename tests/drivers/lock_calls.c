@@ -2,6 +2,7 @@
  *
  *   acquire WAIT_MS   release   held   lost (waits for the callback)
  *   queue COUNT       starts waits that never end
+ *   pass COUNT        acquires, and releases that many times to a waiter of this client
  *   many COUNT        takes that many other locks, which `held` counts too
  */
 #include <inttypes.h>
@@ -54,6 +55,22 @@ static tallis_status start(long count, bool on_many, tallis_error *error)
     return on_many ? test_latch_wait(&self.granted, (size_t)count) : TALLIS_OK;
 }
 
+static tallis_status pass_on(long count, tallis_error *error)
+{
+    tallis_status status =
+        tallis_lock_acquire(self.client, self.name, 0, &self.options, &self.lock, error);
+    for (long i = 0; i < count && status == TALLIS_OK; i++) {
+        tallis_lock *holder = self.lock;
+        size_t grants = self.granted.calls;
+        driver_must(tallis_lock_acquire_async(self.client, self.name, TALLIS_FOREVER, &self.options,
+                                              on_answer, &self.lock, error),
+                    error);
+        driver_must(tallis_lock_release(holder, error), error);
+        status = test_latch_wait(&self.granted, grants + 1);
+    }
+    return status;
+}
+
 static tallis_status obey(const char *word, long number, tallis_error *error)
 {
     if (strcmp(word, "acquire") == 0)
@@ -61,6 +78,8 @@ static tallis_status obey(const char *word, long number, tallis_error *error)
                                    error);
     if (strcmp(word, "queue") == 0 || strcmp(word, "many") == 0)
         return start(number, word[0] == 'm', error);
+    if (strcmp(word, "pass") == 0)
+        return pass_on(number, error);
     if (strcmp(word, "lost") == 0)
         return test_latch_wait(&self.lost, 1);
     if (strcmp(word, "release") != 0)

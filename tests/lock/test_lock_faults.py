@@ -1,11 +1,12 @@
 """Locks beside other programs, and when clients, networks and servers fail."""
 
+import subprocess
 import time
 
 import pytest
 from redis.lock import Lock
 
-from support import Fault, Single, wait_until
+from support import ROOT, Fault, Single, wait_until
 
 HOUR_MS = 3_600_000
 FORMS = {"exclusive": {}, "shared": {"shared": 1}, "permits": {"permits": 2}}
@@ -213,6 +214,39 @@ def test_tokens_rise_when_the_clock_is_behind_them(server, client):
     for step in (1, 2):
         assert take(process)["fence"] == ahead + step
         release(process)
+
+
+def test_a_release_stores_the_tokens_that_threads_passed_on(start, client, tmp_path, monkeypatch):
+    """The clock goes back before the release, so only the stored token can keep the next above."""
+    shim = tmp_path / "clock_jump.so"
+    subprocess.run(["cc", "-shared", "-fPIC", ROOT / "tests/faults/clock_jump.c", "-o", shim],
+                   check=True)
+    with monkeypatch.context() as patch:
+        patch.setenv("LD_PRELOAD", str(shim))
+        servers = start(Single)
+    jump = servers.primary().directory / "jump"
+    jump.touch()
+    process = client(servers)
+
+    def passed_thrice():
+        release(process)
+        fence = process.ask("pass 3")["fence"]
+        name, = servers.names("tallis:lock-token:*")
+        return fence == servers.number(name) + 3 and fence
+
+    last = wait_until(passed_thrice, "three passes that the server did not see")
+    jump.unlink()
+    release(process)
+    assert server_ms(servers) * 1000 < last < take(client(servers))["fence"]
+
+
+def test_a_break_skips_the_tokens_that_the_holder_could_pass_on(server, client, tallis):
+    process = client(server)
+    ahead = take(process)["fence"] + HOUR_MS * 1000
+    name, = server.names("tallis:lock-token:*")
+    server.call("SET", name, ahead)
+    tallis("lock", "break", "job")
+    assert take(client(server))["fence"] > ahead + 64
 
 
 def test_no_key_is_left_for_a_name(server, client):

@@ -73,6 +73,12 @@ static void report(tl_op *op)
 void tl_lock_leave_later(const tallis_lock *lock, bool reports)
 {
     tl_lock_request *request = tl_lock_leave_new(lock);
-    if (request)
+    if (request) {
         launch(request, reports ? report : tl_op_free);
+    } else if (reports) {
+        tallis_error failure;
+        tl_error_set(&failure, TALLIS_NO_RESOURCES,
+                     "lock '%.*s' stays until its lease ends: out of memory", TL_SHOW_HANDLE(lock));
+        tl_client_report(lock->locks->client, &failure);
+    }
 }

@@ -10,6 +10,9 @@ return function(next_token)
     -- Waiters that died one after another are dropped no more often than this.
     local PRUNE_PAUSE_MS = 20
 
+    -- How many tokens a holder may hand to its threads; PASSES_MAX in pass.c.
+    local PASSES_MAX = 64
+
     local function wake_admitted(lock)
         if lock.value and lock.permits == 1 then
             return
@@ -97,8 +100,13 @@ return function(next_token)
         return held and true
     end
 
+    -- The holder may pass the lock on before it hears of this, so those tokens are skipped.
     local function break_open(lock)
         local held = lock.value
+        if held then
+            local _, token = next_token(0)
+            next_token(token + PASSES_MAX)
+        end
         lock:free()
         lock.changed = true
         return held and true
