@@ -22,7 +22,10 @@ extern "C" {
 
 typedef struct tallis_lock tallis_lock;
 
-/* Says why a lock was lost, at most once, on the callback thread. It may release the lock. */
+/* Says why a lock was lost, at most once. It has a thread apart from the callback thread, so it may
+ * run at any time from the grant on, even before or during the callback that hands you the lock.
+ * Keep it short: a client's on_lost calls run one at a time. It may call the library and release
+ * the lock, but may not wait for a thread that releases it. */
 typedef void tallis_lock_lost_fn(void *context, const tallis_error *reason);
 
 typedef struct tallis_lock_options {
@@ -88,7 +91,8 @@ TALLIS_API tallis_status tallis_lock_cancel(tallis_client *client, const char *n
  * tallis_close() releases and frees the locks that are still held. */
 TALLIS_API tallis_status tallis_lock_release(tallis_lock *lock, tallis_error *error);
 
-/* Takes the handle even if it fails. `on_lost` does not run after the callback. */
+/* Takes the handle even if it fails. The callback comes after a running `on_lost` has returned, and
+ * none starts afterwards. */
 TALLIS_API tallis_status tallis_lock_release_async(tallis_lock *lock, tallis_done_fn *callback,
                                                    void *context, tallis_error *error);
 
@@ -96,13 +100,19 @@ TALLIS_API tallis_status tallis_lock_release_async(tallis_lock *lock, tallis_don
 TALLIS_API tallis_status tallis_lock_extend(tallis_lock *lock, int64_t ttl_ms, tallis_error *error);
 
 /* Whether the lock is still held. It reads only the clock, and once false stays false. It turns
- * false before a lease can end, and within three seconds of the key's removal. */
+ * false before a lease can end, even if this host was suspended, and within three seconds of the
+ * key's removal. */
 TALLIS_API bool tallis_lock_held(tallis_lock *lock);
 
 /* How long tallis_lock_held() can stay true without a renewal; 0 once the lock is lost. */
 TALLIS_API int64_t tallis_lock_remaining_ms(tallis_lock *lock);
 
-/* The fencing token: above that of every earlier grant of this lock, and below 2^53. */
+/* The fencing token: above that of every earlier grant of this lock, and below 2^53.
+ *
+ * There is one exception. For 10 ms after a grant arrives, a release may pass it to a waiter of the
+ * same client without asking the server. If the key is broken, deleted or lost in that time, the
+ * waiter gets a lock that is already lost, and a token that need not be above that of a rival who
+ * came between. tallis_lock_write() refuses it, as it does any holder whose key is gone. */
 TALLIS_API int64_t tallis_lock_fence(const tallis_lock *lock);
 
 /* Reads the string at `key`, which from then on no earlier holder can write. *value is yours to

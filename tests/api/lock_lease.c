@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <tallis/lock.h>
+#include <tallis/seq.h>
 #include <unistd.h>
 
 #include "support/api.h"
@@ -66,24 +67,120 @@ static void occupy(void *gate, const tallis_error *error, int64_t value)
     test_latch_wait(gate, 1);
 }
 
-static void a_fixed_lease_ends_even_while_callbacks_are_stuck(void **state)
+static void a_holder_is_told_even_while_callbacks_are_stuck(void **state)
 {
-    test_latch gate = {0};
-    test_latch lost = {0};
+    static test_latch gate;
+    static test_latch lost;
     assert_ok(tallis_counter_get_async(*state, "any", occupy, &gate, &test_error));
     tallis_lock *lock =
         take(*state, "fixed",
              OPTIONS(.ttl_ms = 400, .fixed = true, .on_lost = test_latch_done, .context = &lost));
     tallis_lock *next = take(*state, "fixed", NULL);
     assert_false(tallis_lock_held(lock));
+    assert_status(test_latch_wait(&lost, 1), TALLIS_LOST);
     assert_status(tallis_lock_write(lock, "late", "x", 1, &test_error), TALLIS_LOST);
     assert_status(tallis_lock_release(lock, &test_error), TALLIS_LOST);
     assert_ok(tallis_lock_release_async(next, NULL, NULL, &test_error));
 
     test_latch_done(&gate, NULL);
     assert_ok(tallis_flush(*state, &test_error));
-    assert_int_equal(lost.calls, 0);
+    assert_int_equal(lost.calls, 1);
     assert_int_equal(witness_int("EXISTS %s", test_key("lock:fixed")), 0);
+}
+
+/* A holder whose on_lost waits at a gate, and then releases the lock if it still has one. */
+typedef struct mourner {
+    tallis_client *client;
+    tallis_lock *lock;
+    test_latch entered;
+    test_latch gate;
+    test_latch released;
+    tallis_status closed;
+} mourner;
+
+static void mourn(void *context, const tallis_error *reason)
+{
+    mourner *self = context;
+    self->closed = tallis_close(self->client, NULL);
+    test_latch_done(&self->entered, reason);
+    test_latch_wait(&self->gate, 1);
+    if (self->lock)
+        test_latch_int(&self->released, NULL, tallis_lock_release(self->lock, NULL));
+}
+
+static tallis_lock *lose(mourner *self)
+{
+    tallis_lock *lock = take(self->client, "mourned", OPTIONS(.on_lost = mourn, .context = self));
+    assert_ok(tallis_lock_break(self->client, "mourned", &test_error));
+    assert_status(tallis_lock_extend(lock, 1, &test_error), TALLIS_LOST);
+    assert_status(test_latch_wait(&self->entered, 1), TALLIS_LOST);
+    return lock;
+}
+
+static void on_lost_may_release_but_not_close(void **state)
+{
+    mourner self = {.client = *state};
+    self.lock = lose(&self);
+    test_latch_done(&self.gate, NULL);
+    assert_ok(test_latch_wait(&self.released, 1));
+    assert_int_equal(self.released.value, TALLIS_LOST);
+    assert_int_equal(self.closed, TALLIS_INVALID);
+}
+
+static void a_release_calls_back_after_on_lost_has_returned(void **state)
+{
+    mourner self = {.client = *state};
+    assert_ok(tallis_lock_release_async(lose(&self), test_latch_done, &self.released, &test_error));
+    assert_ok(tallis_flush(*state, &test_error));
+    assert_int_equal(self.released.calls, 0);
+    test_latch_done(&self.gate, NULL);
+    assert_status(test_latch_wait(&self.released, 1), TALLIS_LOST);
+}
+
+/* Uses a feature that is newer to the client than its locks, and so closes before them. */
+typedef struct drawer {
+    tallis_client *client;
+    test_latch started;
+    test_latch draws;
+} drawer;
+
+static void draw(void *context, const tallis_error *reason)
+{
+    (void)reason;
+    drawer *self = context;
+    for (int i = 0; i < 200; i++) {
+        int64_t number;
+        tallis_error error;
+        bool failed = tallis_seq_next(self->client, "tickets", &number, &error) != TALLIS_OK;
+        test_latch_done(&self->draws, failed ? &error : NULL);
+        test_latch_done(&self->started, NULL);
+    }
+}
+
+static void draw_when_granted(void *context, const tallis_error *error, tallis_lock *lock)
+{
+    draw(context, error);
+    tallis_lock_release(lock, NULL);
+}
+
+static void closing_waits_for_callbacks_before_it_frees_anything(void **state)
+{
+    assert_ok(tallis_seq_create(*state, "tickets", 1, NULL, &test_error));
+    for (int after_loss = 0; after_loss <= 1; after_loss++) {
+        drawer self = {.client = test_open(NULL)};
+        if (after_loss) {
+            tallis_lock *lock =
+                take(self.client, "drawn", OPTIONS(.on_lost = draw, .context = &self));
+            assert_ok(tallis_lock_break(*state, "drawn", &test_error));
+            assert_status(tallis_lock_extend(lock, 1, &test_error), TALLIS_LOST);
+        } else {
+            assert_ok(tallis_lock_acquire_async(self.client, "drawn", 0, NULL, draw_when_granted,
+                                                &self, &test_error));
+        }
+        test_latch_wait(&self.started, 1);
+        test_close(self.client);
+        assert_ok(test_latch_wait(&self.draws, 200));
+    }
 }
 
 /* On a Cluster the first key is in another slot than the lock, and the second in the same. */
@@ -157,7 +254,10 @@ int main(void)
     const struct CMUnitTest tests[] = {
         client_test(only_the_owner_releases_or_extends),
         client_test(a_holder_whose_key_is_gone_is_told),
-        client_test(a_fixed_lease_ends_even_while_callbacks_are_stuck),
+        client_test(closing_waits_for_callbacks_before_it_frees_anything),
+        client_test(a_holder_is_told_even_while_callbacks_are_stuck),
+        client_test(on_lost_may_release_but_not_close),
+        client_test(a_release_calls_back_after_on_lost_has_returned),
         client_test(a_stale_holder_cannot_write),
         client_test(fenced_values_are_plain_strings),
         client_test(a_forked_child_does_not_hold_its_parents_lock),

@@ -1,4 +1,7 @@
 /* Passing a lock between threads, and the end of a lease, on a client that reaches no server. */
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include "features/lock/lease.h"
 #include "features/lock/locks.h"
 #include "features/lock/pass.h"
@@ -8,6 +11,18 @@
 #define FENCE 1000
 
 static const tl_lock_terms usual = {.permits = 1, .lease = 3600 * TL_SECOND, .notice = TL_SECOND};
+
+static _Atomic time_t suspended_s;
+
+/* Stands in for the C library's, so that a test can have the host sleep. */
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
+int clock_gettime(clockid_t clock, struct timespec *now)
+{
+    int result = (int)syscall(SYS_clock_gettime, clock, now);
+    if (clock == CLOCK_BOOTTIME)
+        now->tv_sec += suspended_s;
+    return result;
+}
 
 static int open_locks(void **state)
 {
@@ -44,7 +59,7 @@ static tallis_lock *new_waiter(tl_locks *locks, tl_lock_terms terms)
 static tallis_lock *new_holder(tl_locks *locks, tl_time asked_at)
 {
     tallis_lock *lock = new_waiter(locks, usual);
-    tl_lease_start(lock, FENCE, asked_at);
+    tl_lease_start(lock, FENCE, asked_at, asked_at - tl_now() + tl_lease_now());
     lock->passable_until = TL_NEVER;
     return lock;
 }
@@ -100,6 +115,16 @@ static void the_check_needs_no_timer_and_gives_notice(void **state)
     end(lock);
 }
 
+static void a_lease_runs_on_while_the_host_is_suspended(void **state)
+{
+    tallis_lock *lock = new_holder(*state, tl_now());
+    suspended_s += 1000;
+    assert_in_range(tallis_lock_remaining_ms(lock), 2000000, 2600000);
+    suspended_s += 2600;
+    assert_false(tallis_lock_held(lock));
+    end(lock);
+}
+
 #define locks_test(test) cmocka_unit_test_setup_teardown(test, open_locks, close_locks)
 
 int main(void)
@@ -108,6 +133,7 @@ int main(void)
         locks_test(passes_are_bounded_and_share_one_lease),
         locks_test(a_grant_is_passed_only_soon_and_on_its_own_terms),
         locks_test(the_check_needs_no_timer_and_gives_notice),
+        locks_test(a_lease_runs_on_while_the_host_is_suspended),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

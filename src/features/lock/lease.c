@@ -1,6 +1,7 @@
 #include "features/lock/lease.h"
 
 #include "base/arguments.h"
+#include "features/lock/loss.h"
 #include "features/lock/table.h"
 
 /* However long its lease, a holder learns this soon that its key is gone. */
@@ -18,7 +19,7 @@ static tl_time interval_of(const tallis_lock *lock)
 
 static void arm(tallis_lock *lock)
 {
-    tl_time due = lock->valid_until;
+    tl_time due = lock->valid_until - tl_lease_now() + tl_now();
     tl_timer_set(lock->locks->client, &lock->timer, lock->busy ? due : TL_MIN(due, lock->next_at));
 }
 
@@ -30,14 +31,15 @@ static void plan_renewal(tallis_lock *lock, tl_time asked_at)
     lock->next_at = due - due % (interval / STEPS_PER_INTERVAL);
 }
 
-void tl_lease_start(tallis_lock *lock, int64_t fence, tl_time asked_at)
+void tl_lease_start(tallis_lock *lock, int64_t fence, tl_time asked_at, tl_time counted_from)
 {
     tl_lock_move(lock, TL_LOCK_HELD);
     lock->failure.status = TALLIS_OK;
     lock->fence = fence;
     lock->granted_at = asked_at;
+    lock->counted_from = counted_from;
     lock->lease_end = asked_at + lock->terms.lease;
-    lock->valid_until = asked_at + tl_lease_usable(&lock->terms);
+    lock->valid_until = counted_from + tl_lease_usable(&lock->terms);
     plan_renewal(lock, asked_at);
     arm(lock);
 }
@@ -47,7 +49,7 @@ static tl_time remaining(tallis_lock *lock)
 {
     tl_time until = lock->valid_until;
     for (;;) {
-        tl_time now = tl_now();
+        tl_time now = tl_lease_now();
         if (now < until)
             return until - now;
         if (atomic_compare_exchange_strong(&lock->valid_until, &until, 0))
@@ -55,33 +57,12 @@ static tl_time remaining(tallis_lock *lock)
     }
 }
 
-static void tell(tl_task *task)
-{
-    tallis_lock *lock = TL_LOCK_OF(task, loss);
-    tl_locks *locks = lock->locks;
-    pthread_mutex_lock(&locks->mutex);
-    if (lock->state == TL_LOCK_LOST) {
-        lock->telling = true;
-        pthread_mutex_unlock(&locks->mutex);
-        lock->on_lost(lock->lost_context, &lock->failure);
-        pthread_mutex_lock(&locks->mutex);
-        lock->telling = false;
-        pthread_cond_broadcast(&locks->told);
-    }
-    pthread_mutex_unlock(&locks->mutex);
-    tl_lock_drop(lock);
-    tl_locks_count_down(&locks->tasks);
-}
-
 /* The key is left alone until the release, since the holder may need its notice to stop. */
 static void lose(tallis_lock *lock)
 {
     lock->valid_until = 0;
     tl_lock_move(lock, TL_LOCK_LOST);
-    if (lock->on_lost && !lock->locks->closing) {
-        lock->references++;
-        tl_lock_post(lock, &lock->loss, tell);
-    }
+    tl_loss_tell(lock);
 }
 
 bool tl_lease_stands(tallis_lock *lock)
@@ -117,7 +98,7 @@ static void take_in(tallis_lock *lock, const tl_lock_request *renewal)
         lose(lock);
     } else if (tl_lease_stands(lock) && renewal->op.status == TALLIS_OK) {
         tl_time until = lock->valid_until;
-        tl_time renewed = renewal->made_at + renewal->lease_ms * TL_MS - lock->terms.notice;
+        tl_time renewed = renewal->counted_from + renewal->lease_ms * TL_MS - lock->terms.notice;
         if (until != 0 && renewed > until)
             atomic_compare_exchange_strong(&lock->valid_until, &until, renewed);
     }

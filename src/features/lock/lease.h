@@ -10,8 +10,9 @@ static inline tl_time tl_lease_usable(const tl_lock_terms *terms)
     return terms->lease - terms->notice;
 }
 
-/* Makes a waiter the holder of a lease that was asked for at `asked_at`. */
-void tl_lease_start(tallis_lock *lock, int64_t fence, tl_time asked_at);
+/* Makes a waiter the holder of a lease that was asked for at `asked_at`, which was
+ * `counted_from` on the lease clock. */
+void tl_lease_start(tallis_lock *lock, int64_t fence, tl_time asked_at, tl_time counted_from);
 
 /* For the handle's timer. */
 void tl_lease_tick(tallis_lock *lock);

@@ -52,6 +52,27 @@ static void cancel_waits(tl_locks *locks)
     pthread_mutex_unlock(&locks->mutex);
 }
 
+static void await_tasks(tl_locks *locks)
+{
+    await_zero(&locks->tasks);
+    locks->tasks++;
+}
+
+/* Callbacks may use any part of the client, so they end before one closes. Those that are still
+ * working under a lock are told if they lose it. */
+static tallis_status stop(tl_part *part, tallis_error *error)
+{
+    (void)error;
+    tl_locks *locks = (tl_locks *)part;
+    cancel_waits(locks);
+    await_tasks(locks);
+    pthread_mutex_lock(&locks->mutex);
+    locks->silent = true;
+    pthread_mutex_unlock(&locks->mutex);
+    await_tasks(locks);
+    return TALLIS_OK;
+}
+
 /* Ends one handle that is still held, and gives it for the caller to drop. */
 static tallis_lock *abandon_one(tl_locks *locks)
 {
@@ -69,15 +90,15 @@ static tallis_lock *abandon_one(tl_locks *locks)
  * the client, which makes its close fail. */
 static tallis_status close_locks(tl_part *part, tallis_error *error)
 {
-    (void)error;
     tl_locks *locks = (tl_locks *)part;
-    cancel_waits(locks);
-    await_zero(&locks->tasks);
+    stop(part, error);
+    tl_callbacks_stop(&locks->losses);
     for (tallis_lock *lock = abandon_one(locks); lock; lock = abandon_one(locks))
         tl_lock_drop(lock);
     tl_unsubscribe(locks->subscription);
     await_zero(&locks->objects);
 
+    tl_callbacks_destroy(&locks->losses);
     pthread_cond_destroy(&locks->told);
     pthread_mutex_destroy(&locks->mutex);
     free(locks);
@@ -101,6 +122,7 @@ static tallis_status create(tallis_client *client, tl_part **part, tallis_error 
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .told = PTHREAD_COND_INITIALIZER,
     };
+    tl_callbacks_init(&locks->losses);
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host);
     snprintf(locks->process, sizeof locks->process, "%d@%s", getpid(), host);
@@ -110,6 +132,7 @@ static tallis_status create(tallis_client *client, tl_part **part, tallis_error 
 
 tl_locks *tl_locks_of(tallis_client *client, tallis_status *status, tallis_error *error)
 {
-    static const tl_part_type type = {.create = create, .flush = flush, .close = close_locks};
+    static const tl_part_type type = {
+        .create = create, .flush = flush, .close = close_locks, .stop = stop};
     return tl_part_shared(client, &type, status, error);
 }

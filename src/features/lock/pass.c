@@ -5,7 +5,8 @@
 #include "features/lock/waiter.h"
 
 /* A grant is passed so often and for so long, which bounds what it costs waiters elsewhere. Where
- * the lock is held for longer, a round trip is little beside that. */
+ * the lock is held for longer, a round trip is little beside that. lua/lock_rules.lua has the count
+ * too. */
 enum {
     PASSES_MAX = 64
 };
@@ -41,7 +42,7 @@ bool tl_pass_on(tallis_lock *holder)
     heir->owner = holder->owner;
     heir->passes = holder->passes + 1;
     heir->passable_until = holder->passable_until;
-    tl_lease_start(heir, holder->fence + 1, holder->granted_at);
+    tl_lease_start(heir, holder->fence + 1, holder->granted_at, holder->counted_from);
     tl_waiter_grant(heir);
     return true;
 }

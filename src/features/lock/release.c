@@ -3,17 +3,16 @@
 #include "engine/kinds.h"
 #include "features/lock/lease.h"
 #include "features/lock/leave.h"
+#include "features/lock/loss.h"
 #include "features/lock/pass.h"
 #include "features/lock/table.h"
 #include "features/lock/waiter.h"
 
 /* Ends the handle, and gives the request that decides the result. If there is none, the result is
  * lock->failure. */
-static tl_lock_request *let_go(tallis_lock *lock, bool waits)
+static tl_lock_request *let_go(tallis_lock *lock)
 {
-    tl_locks *locks = lock->locks;
     tl_lock_request *leave = NULL;
-    pthread_mutex_lock(&locks->mutex);
     if (!tl_lease_stands(lock)) {
         tl_lock_leave_later(lock, false);
     } else if (tl_pass_on(lock)) {
@@ -25,9 +24,6 @@ static tl_lock_request *let_go(tallis_lock *lock, bool waits)
             (void)tl_fail_memory(&lock->failure);
     }
     tl_lock_move(lock, TL_LOCK_ENDED);
-    while (lock->telling && waits && !tl_on_callback_thread(locks->client))
-        pthread_cond_wait(&locks->told, &locks->mutex);
-    pthread_mutex_unlock(&locks->mutex);
     return leave;
 }
 
@@ -36,7 +32,10 @@ tallis_status tallis_lock_release(tallis_lock *lock, tallis_error *error)
     tallis_status status = lock ? tl_lock_check(lock, error) : TALLIS_OK;
     if (!lock || status != TALLIS_OK)
         return status;
-    tl_lock_request *leave = let_go(lock, true);
+    pthread_mutex_lock(&lock->locks->mutex);
+    tl_lock_request *leave = let_go(lock);
+    tl_loss_await(lock);
+    pthread_mutex_unlock(&lock->locks->mutex);
     if (leave)
         status = tl_call_done(&leave->op, error);
     else if (lock->failure.status != TALLIS_OK)
@@ -66,13 +65,19 @@ tallis_status tallis_lock_release_async(tallis_lock *lock, tallis_done_fn *callb
     tallis_status status = tl_lock_check(lock, error);
     if (status != TALLIS_OK)
         return status;
-    tl_lock_request *leave = let_go(lock, false);
+    pthread_mutex_t *mutex = &lock->locks->mutex;
+    pthread_mutex_lock(mutex);
+    tl_lock_request *leave = let_go(lock);
+    bool deferred = lock->telling;
+    lock->on_release = callback;
+    lock->context = context;
+    lock->after_telling = call_back;
+    pthread_mutex_unlock(mutex);
     if (leave) {
         tl_lock_drop(lock);
         return tl_submit(&leave->op, (tl_callback *)callback, context, error);
     }
-    lock->on_release = callback;
-    lock->context = context;
-    tl_lock_post(lock, &lock->answer, call_back);
+    if (!deferred)
+        tl_lock_post(lock, &lock->answer, call_back);
     return TALLIS_OK;
 }

@@ -135,5 +135,6 @@ tl_lock_request *tl_lock_request_new(tallis_client *client, tl_lock_verb verb, t
     made->verb = verb;
     made->owner = (tl_slice){memcpy(tl_op_extra(&made->op), owner.data, owner.size), owner.size};
     made->made_at = made->op.deadline - tl_client_settings(client)->timeout;
+    made->counted_from = tl_lease_now();
     return made;
 }

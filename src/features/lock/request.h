@@ -14,6 +14,15 @@ typedef enum tl_lock_verb {
     TL_LOCK_BREAK
 } tl_lock_verb;
 
+/* The lease clock. Unlike tl_now() it runs on while this host is suspended, as the server's does.
+ */
+static inline tl_time tl_lease_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_BOOTTIME, &now);
+    return now.tv_sec * TL_SECOND + now.tv_nsec;
+}
+
 typedef struct tl_lock_request tl_lock_request;
 struct tl_lock_request {
     tl_op op;
@@ -23,6 +32,7 @@ struct tl_lock_request {
     int64_t place_ms; /* how long a taker's place in the queue is kept; 0 not to queue */
     int64_t fence;    /* that a taker got, or 0; for a leaver, the last that it handed out itself */
     tl_time made_at;  /* so no later than the start of the lease that it asks for */
+    tl_time counted_from; /* the same on the lease clock */
 
     bool answered;
     bool passable;    /* the tokens just above a taker's are its own to hand out */

@@ -13,6 +13,7 @@
 #include <uthash.h>
 
 #include "base/thread.h"
+#include "engine/callbacks.h"
 #include "engine/part.h"
 #include "engine/subscriber.h"
 #include "engine/timer.h"
@@ -45,6 +46,8 @@ typedef struct tl_locks {
 
     pthread_mutex_t mutex;
     pthread_cond_t told; /* an on_lost has returned */
+    tl_callbacks losses; /* the thread for on_lost */
+    bool silent;         /* closing has gone too far for another on_lost */
     tl_lock_site *sites;
     int64_t waiting;
     tl_subscription *subscription;
@@ -101,7 +104,8 @@ struct tallis_lock {
     /* Once it is granted. */
     int64_t fence;
     tl_time granted_at;          /* when the request that won it was made */
-    _Atomic tl_time valid_until; /* 0 from the moment that anyone has seen it pass */
+    tl_time counted_from;        /* the same on the lease clock */
+    _Atomic tl_time valid_until; /* on that clock; 0 once anyone has seen it pass */
     tl_time lease_end;           /* the latest that any request has asked for */
     unsigned passes;             /* how many threads of this client had the grant before */
     tl_time passable_until;
@@ -109,7 +113,8 @@ struct tallis_lock {
     void *lost_context;
     tallis_done_fn *on_release;
     tl_task loss;
-    bool telling; /* on_lost is running */
+    bool telling;                         /* on_lost is running */
+    void (*after_telling)(tl_task *task); /* the answer to a release that came meanwhile */
 
     tallis_error failure; /* of its latest op, and at last of the wait or the lease */
 };

@@ -3,6 +3,7 @@
 #include "engine/client.h"
 #include "features/lock/lease.h"
 #include "features/lock/leave.h"
+#include "features/lock/loss.h"
 #include "features/lock/pass.h"
 #include "features/lock/table.h"
 #include "features/lock/wake.h"
@@ -116,8 +117,7 @@ static tl_lock_request *new_take(tallis_lock *lock)
 static void accept_grant(tallis_lock *lock, const tl_lock_request *take)
 {
     tl_time usable = tl_lease_usable(&lock->terms);
-    tl_time now = tl_now();
-    tl_time age = now - take->made_at;
+    tl_time age = tl_lease_now() - take->counted_from;
     if (age > usable / 2 && lock->stale_grants++ < STALE_GRANTS_MAX) {
         tl_waiter_nudge(lock);
     } else if (age >= usable) {
@@ -126,9 +126,9 @@ static void accept_grant(tallis_lock *lock, const tl_lock_request *take)
                      TL_SHOW_HANDLE(lock));
         give_up(lock);
     } else {
-        tl_lease_start(lock, take->fence, take->made_at);
+        tl_lease_start(lock, take->fence, take->made_at, take->counted_from);
         if (take->passable)
-            tl_pass_allow(lock, now);
+            tl_pass_allow(lock, tl_now());
         tl_waiter_grant(lock);
     }
 }
@@ -249,6 +249,9 @@ tallis_status tl_waiter_start(tallis_lock *lock, tl_lock_request **own, tallis_e
     if (!own && locks->waiting >= tl_client_settings(locks->client)->queue_limit)
         return tl_fail(error, TALLIS_QUEUE_FULL,
                        "as many calls are waiting for locks as the client's queue may hold");
+    tallis_status status = lock->on_lost ? tl_loss_prepare(locks, error) : TALLIS_OK;
+    if (status != TALLIS_OK)
+        return status;
 
     tl_lock_site *site = tl_lock_site_find(locks, lock->key);
     tl_time hope = site && lock->deadline ? tl_pass_hope(site, lock) : 0;
