@@ -61,6 +61,12 @@ static void queue_up(trial *t)
         passed(tallis_lock_release((tallis_lock *)(intptr_t)second->value, &test_error));
 }
 
+static void leave_to_close(trial *t)
+{
+    tallis_lock *lock = NULL;
+    passed(tallis_lock_acquire(t->client, t->name, 0, &long_lease, &lock, &test_error));
+}
+
 static void check_value(trial *t)
 {
     int64_t value = -1;
@@ -77,9 +83,18 @@ static void check_free(trial *t)
         must(tallis_lock_acquire(t->client, t->name, 0, NULL, &lock, &test_error));
 }
 
+/* The lock is still rightly held if the failure came before the close and did no harm. */
+static void check_free_after_close(trial *t)
+{
+    must(tallis_close(t->client, &test_error));
+    must(tallis_open(&t->client, test_url(NULL), &test_error));
+    check_free(t);
+}
+
 const path lock_paths[] = {
     {"lock-update", update, check_value, NULL},
     {"lock-hold", hold, check_free, NULL},
     {"lock-queue", queue_up, check_free, NULL},
+    {"lock-close", leave_to_close, check_free_after_close, NULL},
     {0},
 };
