@@ -3,7 +3,14 @@
 
 #include "allocation/trial.h"
 
-static const tallis_lock_options long_lease = {.size = sizeof long_lease, .ttl_ms = 3600000};
+static void never_lost(void *context, const tallis_error *reason)
+{
+    (void)context;
+    expect(!reason);
+}
+
+static const tallis_lock_options long_lease = {
+    .size = sizeof long_lease, .ttl_ms = 3600000, .on_lost = never_lost};
 
 static bool write_one(void *context, tallis_bytes value, tallis_bytes *next)
 {
