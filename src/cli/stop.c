@@ -73,11 +73,6 @@ void cli_stop_set_exit(cli_call *call)
         call->exit_code = CLI_EXIT_SIGNALLED + caught_signal;
 }
 
-int cli_stop_descriptor(void)
-{
-    return wake_descriptor;
-}
-
 int64_t cli_now_ms(void)
 {
     struct timespec now;

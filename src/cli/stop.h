@@ -23,9 +23,6 @@ int cli_stop_signal(void);
 /* For a command that left its work unfinished: if a signal asked, the exit code tells which. */
 void cli_stop_set_exit(cli_call *call);
 
-/* Readable from the moment that a stop is asked for; -1 before cli_stop_catch(). Do not read it. */
-int cli_stop_descriptor(void);
-
 /* Waits up to `wait_ms`, which may be 0 or CLI_FOREVER. Returns true, early, if a stop is asked for
  * or the reader of stdout has gone. */
 bool cli_stop_wait(int64_t wait_ms);

@@ -1,4 +1,4 @@
-/* The callback thread, the only one of the client's that runs users' code. */
+/* A thread that runs tasks in order, for users' code. The client has one for its callbacks. */
 #ifndef TL_ENGINE_CALLBACKS_H
 #define TL_ENGINE_CALLBACKS_H
 

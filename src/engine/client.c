@@ -208,14 +208,12 @@ tallis_status tallis_close(tallis_client *client, tallis_error *error)
         return TALLIS_OK;
     if (tl_on_callback_thread(client) || served == client)
         return tl_fail(error, TALLIS_INVALID, "a callback or handler may not close its client");
-    tallis_status status = tl_parts_stop(&client->parts, error);
-    if (status != TALLIS_OK)
-        return status;
 
+    tl_parts_stop(&client->parts);
     client->closing = true;
     tl_load_drain(&client->load);
     tl_callbacks_drain(&client->callbacks);
-    status = tl_parts_close(&client->parts, error);
+    tallis_status status = tl_parts_close(&client->parts, error);
     status = conclude(client, status, error);
     destroy(client);
     return status;

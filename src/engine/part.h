@@ -17,9 +17,9 @@ typedef struct tl_part_type {
      * timers and tasks still work. */
     tallis_status (*close)(tl_part *part, tallis_error *error);
 
-    /* Ends the users' code that it runs on threads of its own, before anything closes, and refuses
-     * if it is called from that code. Only a shared part has one; may be NULL. */
-    tallis_status (*stop)(tl_part *part, tallis_error *error);
+    /* Ends its waits, and the users' code that it runs on threads of its own, before any part
+     * closes. Only a shared part has one; may be NULL. */
+    void (*stop)(tl_part *part);
 } tl_part_type;
 
 /* Embedded at the start of the feature's struct. */

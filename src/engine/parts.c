@@ -39,7 +39,7 @@ __attribute__((cold, noinline)) static tl_part *find_or_create(tallis_client *cl
                                                                tallis_error *error)
 {
     *status = tl_client_check(client, error);
-    if (*status != TALLIS_OK)
+    if (!client || *status != TALLIS_OK)
         return NULL;
     pthread_mutex_lock(&client->parts.mutex);
     tl_part *part = find_shared(&client->parts, type);
@@ -80,16 +80,13 @@ void tl_part_detach(tallis_client *client, tl_part *part)
     pthread_mutex_unlock(&client->parts.mutex);
 }
 
-tallis_status tl_parts_stop(tl_parts *parts, tallis_error *error)
+void tl_parts_stop(tl_parts *parts)
 {
-    tallis_status status = TALLIS_OK;
-    for (size_t i = 0; i < TL_SHARED_PARTS_MAX && parts->shared[i].type && status == TALLIS_OK;
-         i++) {
+    for (size_t i = 0; i < TL_SHARED_PARTS_MAX && parts->shared[i].type; i++) {
         tl_part *part = parts->shared[i].part;
         if (part && part->type->stop)
-            status = part->type->stop(part, error);
+            part->type->stop(part);
     }
-    return status;
 }
 
 tallis_status tl_parts_flush(tl_parts *parts, tallis_error *error)

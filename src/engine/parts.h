@@ -24,8 +24,7 @@ typedef struct tl_parts {
 
 void tl_parts_init(tl_parts *parts);
 
-/* Stops at the first part that refuses. */
-tallis_status tl_parts_stop(tl_parts *parts, tallis_error *error);
+void tl_parts_stop(tl_parts *parts);
 
 /* Each goes through all the parts, and gives the first failure. */
 tallis_status tl_parts_flush(tl_parts *parts, tallis_error *error);

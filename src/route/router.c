@@ -197,24 +197,6 @@ tallis_status tl_router_dial(tl_router *router, const tl_address *address, const
     return tl_link_open(link, &router->dialer, address, TL_ROLE_PRIMARY, wait, error);
 }
 
-tallis_status tl_router_reach(tl_router *router, uint16_t slot, const tl_wait *wait, tl_link *link,
-                              tallis_error *error)
-{
-    tallis_status status = tl_router_refresh(router, NULL, wait, link, error);
-    tl_map *map = tl_router_map(router);
-
-    /* While the Sentinels are away, the last primary that they named may still be one. */
-    if (map && (status == TALLIS_OK || map->topology == TL_SENTINEL)) {
-        const tl_address *address = &tl_map_owner(map, slot)->address;
-        if (!link->connection || !tl_address_equal(&link->address, address)) {
-            tl_link_close(link);
-            status = tl_router_dial(router, address, wait, link, error);
-        }
-    }
-    tl_map_release(map);
-    return status;
-}
-
 bool tl_router_confirm(tl_router *router, const tl_address *address, const tl_wait *wait)
 {
     tl_map *map = tl_router_map(router);

@@ -48,10 +48,6 @@ tallis_status tl_router_refresh(tl_router *router, const tl_address *suspect, co
 tallis_status tl_router_dial(tl_router *router, const tl_address *address, const tl_wait *wait,
                              tl_link *link, tallis_error *error);
 
-/* Refreshes the map and connects to the primary that holds `slot`. */
-tallis_status tl_router_reach(tl_router *router, uint16_t slot, const tl_wait *wait, tl_link *link,
-                              tallis_error *error);
-
 /* Whether those who decide on failovers, if there are any, agree that `address` is a primary. */
 bool tl_router_confirm(tl_router *router, const tl_address *address, const tl_wait *wait);
 

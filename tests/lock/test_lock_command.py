@@ -233,3 +233,11 @@ def test_a_command_that_can_never_have_the_terminal_is_ended(server, shell, tmp_
     gate.touch()
     shell.type("", until=f"code={code}")
     assert server.call("EXISTS", "lock:job") == 0
+
+
+def test_an_interrupt_that_was_not_typed_gives_an_exit_code(server, tallis):
+    process = tallis.start("lock", "run", "job", "--", "env", "--default-signal=INT", "sh", "-c",
+                           "echo started; exec sleep 60", server=server)
+    assert process.read_line() == "started"
+    process.child.send_signal(signal.SIGINT)
+    process.wait(128 + signal.SIGINT)

@@ -101,7 +101,7 @@ static tallis_status run(cli_call *call, tallis_error *error)
     if (status == TALLIS_OK) {
         print_tally(call, &sent);
         if (cli_stop_signal())
-            call->exit_code = 128 + cli_stop_signal();
+            call->exit_code = CLI_EXIT_SIGNALLED + cli_stop_signal();
         return TALLIS_OK;
     }
 

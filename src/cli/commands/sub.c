@@ -131,7 +131,7 @@ static tallis_status run(cli_call *call, tallis_error *error)
     (void)cli_stop_wait(CLI_FOREVER);
     stop_listening(call, subscription);
     if (cli_stop_signal() && cli_given(call, &count_option) && state.wanted > 0)
-        call->exit_code = 128 + cli_stop_signal();
+        call->exit_code = CLI_EXIT_SIGNALLED + cli_stop_signal();
     *error = state.failure;
     return error->status;
 }

@@ -38,6 +38,7 @@ typedef struct guard {
     cli_watchdog watchdog;
     bool lost;
     sigset_t received;
+    bool typed;        /* the terminal sent one of those */
     bool had_terminal; /* the job did, when it ended */
     int ended_by;      /* the signal that ended the wait or the job, or 0 */
 } guard;
@@ -65,6 +66,7 @@ static int await_news(guard *self, int timeout_ms)
     if (read(self->signals, &info, sizeof info) <= 0)
         return 0;
     sigaddset(&self->received, (int)info.ssi_signo);
+    self->typed |= info.ssi_code == SI_KERNEL;
     return (int)info.ssi_signo;
 }
 
@@ -214,7 +216,7 @@ static void share_interrupt(const guard *self)
     bool received = sigismember(&self->received, number);
     if (!received && self->had_terminal)
         kill(0, number);
-    if (number == SIGINT && (received || self->had_terminal))
+    if (number == SIGINT && (received ? self->typed : self->had_terminal))
         (void)atexit(die_of_interrupt);
 }
 

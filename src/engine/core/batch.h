@@ -9,7 +9,6 @@ typedef struct tl_node tl_node;
 typedef struct tl_batch tl_batch;
 
 enum {
-    TL_LANES = 64,
     TL_WRITES = TL_ONCE | TL_AT_MOST_ONCE | TL_IDEMPOTENT
 };
 

@@ -190,9 +190,8 @@ static tallis_status flush(tl_part *part, tallis_error *error)
 }
 
 /* Cancels the waits while their callbacks can still use all of the client. */
-static tallis_status stop(tl_part *part, tallis_error *error)
+static void stop(tl_part *part)
 {
-    (void)error;
     lines *all = (lines *)part;
     pthread_mutex_lock(&all->mutex);
     all->closing = true;
@@ -201,13 +200,13 @@ static tallis_status stop(tl_part *part, tallis_error *error)
     while (all->count > 0)
         tl_cond_wait(&all->ended, &all->mutex, TL_NEVER);
     pthread_mutex_unlock(&all->mutex);
-    return TALLIS_OK;
 }
 
 static tallis_status close_lines(tl_part *part, tallis_error *error)
 {
+    (void)error;
     lines *all = (lines *)part;
-    stop(part, error);
+    stop(part);
     pthread_cond_destroy(&all->ended);
     pthread_mutex_destroy(&all->mutex);
     free(all);

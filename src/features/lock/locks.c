@@ -60,9 +60,8 @@ static void await_tasks(tl_locks *locks)
 
 /* Callbacks may use any part of the client, so they end before one closes. Those that are still
  * working under a lock are told if they lose it. */
-static tallis_status stop(tl_part *part, tallis_error *error)
+static void stop(tl_part *part)
 {
-    (void)error;
     tl_locks *locks = (tl_locks *)part;
     cancel_waits(locks);
     await_tasks(locks);
@@ -70,7 +69,6 @@ static tallis_status stop(tl_part *part, tallis_error *error)
     locks->silent = true;
     pthread_mutex_unlock(&locks->mutex);
     await_tasks(locks);
-    return TALLIS_OK;
 }
 
 /* Ends one handle that is still held, and gives it for the caller to drop. */
@@ -90,8 +88,9 @@ static tallis_lock *abandon_one(tl_locks *locks)
  * the client, which makes its close fail. */
 static tallis_status close_locks(tl_part *part, tallis_error *error)
 {
+    (void)error;
     tl_locks *locks = (tl_locks *)part;
-    stop(part, error);
+    stop(part);
     tl_callbacks_stop(&locks->losses);
     for (tallis_lock *lock = abandon_one(locks); lock; lock = abandon_one(locks))
         tl_lock_drop(lock);

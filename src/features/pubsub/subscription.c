@@ -120,9 +120,8 @@ static tallis_status create_roster(tallis_client *client, tl_part **part, tallis
 }
 
 /* A handler may end any subscription, so all handlers stop before any subscription is freed. */
-static tallis_status stop_handlers(tl_part *part, tallis_error *error)
+static void stop_handlers(tl_part *part)
 {
-    (void)error;
     roster *all = (roster *)part;
     pthread_mutex_lock(&all->mutex);
     all->stopping = true;
@@ -131,13 +130,13 @@ static tallis_status stop_handlers(tl_part *part, tallis_error *error)
     while (all->handlers > 0)
         pthread_cond_wait(&all->handler_ended, &all->mutex);
     pthread_mutex_unlock(&all->mutex);
-    return TALLIS_OK;
 }
 
 static tallis_status close_roster(tl_part *part, tallis_error *error)
 {
+    (void)error;
     /* A callback may have made the roster after the others stopped. */
-    stop_handlers(part, error);
+    stop_handlers(part);
     roster *all = (roster *)part;
     for (tallis_subscription *each = all->subscriptions, *next; each; each = next) {
         next = each->next;

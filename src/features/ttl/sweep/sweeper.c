@@ -77,9 +77,8 @@ static bool is_own_thread(const tallis_sweeper *sweeper)
 }
 
 /* It waits without the mutex, since users' code may start and stop sweepers meanwhile. */
-static tallis_status stop_crew(tl_part *part, tallis_error *error)
+static void stop_crew(tl_part *part)
 {
-    (void)error;
     tl_sweepers *crew = (tl_sweepers *)part;
     for (;;) {
         bool running = false;
@@ -90,7 +89,7 @@ static tallis_status stop_crew(tl_part *part, tallis_error *error)
         }
         pthread_mutex_unlock(&crew->mutex);
         if (!running)
-            return TALLIS_OK;
+            return;
         tl_poll(NULL, 0, tl_now() + INTERRUPT_INTERVAL);
     }
 }
