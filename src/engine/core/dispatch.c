@@ -8,7 +8,7 @@
  * batches. A far one gets a large window, so that a call waits little more than its round trip. */
 enum {
     WINDOW_MAX = 32,
-    BULK = 128 /* with this many ops about, one more round keeps the server busy meanwhile */
+    BULK = 128 /* more ops than this go in halves, so the server has one while we have the other */
 };
 #define TIME_PER_ROUND (125 * TL_US)
 
@@ -16,6 +16,11 @@ bool tl_dispatch_has_room(const tl_engine *engine, const tl_node *node)
 {
     size_t window = (size_t)TL_MIN(TL_MAX(engine->round_trip / TIME_PER_ROUND, 1), WINDOW_MAX);
     return node->rounds < window + (engine->active > BULK);
+}
+
+static size_t round_size(const tl_engine *engine)
+{
+    return engine->active > BULK ? engine->active / 2 + 1 : BULK;
 }
 
 static bool may_evict(const tl_engine *engine, const tl_node *node, const tl_kind *kind)
@@ -147,7 +152,7 @@ void tl_dispatch(tl_engine *engine)
     for (tl_node *node = engine->nodes; node; node = node->next) {
         do {
             if (can_start_round(engine, node))
-                offer_from(engine, tl_grouping_build(engine, &node->waiting));
+                offer_from(engine, tl_grouping_build(engine, &node->waiting, round_size(engine)));
             end_round(engine, node);
         } while (can_start_round(engine, node));
     }

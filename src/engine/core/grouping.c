@@ -107,7 +107,7 @@ static bool place(tl_engine *engine, tl_op *op)
     return true;
 }
 
-tl_batch *tl_grouping_build(tl_engine *engine, tl_queue *queue)
+tl_batch *tl_grouping_build(tl_engine *engine, tl_queue *queue, size_t most)
 {
     struct tl_grouping *table = engine->grouping;
     if (++table->round == 0)
@@ -116,7 +116,7 @@ tl_batch *tl_grouping_build(tl_engine *engine, tl_queue *queue)
     tl_batch *previous = engine->batches ? engine->batches->prev : NULL;
     size_t weight = 0;
     size_t payload = 0;
-    while (queue->first && weight < ROUND_WEIGHT_MAX && payload < ROUND_PAYLOAD_MAX) {
+    while (queue->first && most-- > 0 && weight < ROUND_WEIGHT_MAX && payload < ROUND_PAYLOAD_MAX) {
         tl_op *op = tl_queue_pop(queue);
         op->next = NULL;
         weight += TL_MAX(op->weight, (size_t)1);
