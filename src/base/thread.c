@@ -33,16 +33,37 @@ bool tl_cond_wait(pthread_cond_t *cond, pthread_mutex_t *mutex, tl_time deadline
     return pthread_cond_clockwait(cond, mutex, CLOCK_MONOTONIC, &until) == 0;
 }
 
-void tl_futex_wait(atomic_uint *word, unsigned value, tl_time deadline)
+void tl_futex_wait_as(atomic_uint *word, unsigned value, uint32_t bits, tl_time deadline)
 {
     struct timespec until = tl_timespec(deadline);
     syscall(SYS_futex, word, FUTEX_WAIT_BITSET_PRIVATE, value, deadline == TL_NEVER ? NULL : &until,
-            NULL, FUTEX_BITSET_MATCH_ANY);
+            NULL, bits);
 }
 
-void tl_futex_wake(atomic_uint *word)
+void tl_futex_wake_among(atomic_uint *word, uint32_t bits)
 {
-    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT32_MAX, NULL, NULL, 0);
+    syscall(SYS_futex, word, FUTEX_WAKE_BITSET_PRIVATE, INT32_MAX, NULL, NULL, bits);
+}
+
+enum latch_state {
+    SHUT,
+    AWAITED,
+    OPEN
+};
+
+/* The waiter may free the latch before it is woken. A futex is only an address, so that is
+ * harmless. */
+void tl_latch_open(tl_latch *latch)
+{
+    if (atomic_exchange(&latch->state, OPEN) == AWAITED)
+        tl_futex_wake(&latch->state);
+}
+
+void tl_latch_await(tl_latch *latch)
+{
+    atomic_compare_exchange_strong(&latch->state, &(unsigned){SHUT}, AWAITED);
+    while (latch->state != OPEN)
+        tl_futex_wait(&latch->state, AWAITED, TL_NEVER);
 }
 
 int tl_poll(struct pollfd *fds, size_t count, tl_time deadline)

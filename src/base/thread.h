@@ -21,9 +21,27 @@ tallis_status tl_thread_start(pthread_t *thread, const char *name, void *(*run)(
 /* Waits on an ordinary condition variable. Returns false once the deadline has passed. */
 bool tl_cond_wait(pthread_cond_t *cond, pthread_mutex_t *mutex, tl_time deadline);
 
-/* Sleeps while *word equals `value`. May return early. */
-void tl_futex_wait(atomic_uint *word, unsigned value, tl_time deadline);
-void tl_futex_wake(atomic_uint *word);
+/* Sleeps while *word equals `value`, until a wake that shares one of `bits`. May return early. */
+void tl_futex_wait_as(atomic_uint *word, unsigned value, uint32_t bits, tl_time deadline);
+void tl_futex_wake_among(atomic_uint *word, uint32_t bits);
+
+static inline void tl_futex_wait(atomic_uint *word, unsigned value, tl_time deadline)
+{
+    tl_futex_wait_as(word, value, UINT32_MAX, deadline);
+}
+
+static inline void tl_futex_wake(atomic_uint *word)
+{
+    tl_futex_wake_among(word, UINT32_MAX);
+}
+
+/* A latch starts zeroed and opens once. Its waiter may free it as soon as the wait returns. */
+typedef struct tl_latch {
+    atomic_uint state;
+} tl_latch;
+
+void tl_latch_open(tl_latch *latch);
+void tl_latch_await(tl_latch *latch);
 
 /* poll() until a deadline. Returns how many are ready, and 0 after a signal. */
 int tl_poll(struct pollfd *fds, size_t count, tl_time deadline);

@@ -4,25 +4,33 @@
 
 static _Thread_local const tl_callbacks *serving;
 
+/* Waits for tasks, and takes them all. Gives NULL when it is time to stop. */
+static tl_task *take_all(tl_callbacks *callbacks)
+{
+    pthread_mutex_lock(&callbacks->mutex);
+    callbacks->busy = callbacks->waiting.first != NULL;
+    if (!callbacks->busy && callbacks->linger && !callbacks->stopping) {
+        pthread_mutex_unlock(&callbacks->mutex);
+        callbacks->linger(callbacks);
+        pthread_mutex_lock(&callbacks->mutex);
+    }
+    while (!callbacks->waiting.first && !callbacks->stopping)
+        pthread_cond_wait(&callbacks->posted, &callbacks->mutex);
+    tl_task *first = callbacks->waiting.first;
+    callbacks->waiting = (tl_tasks){0};
+    pthread_mutex_unlock(&callbacks->mutex);
+    return first;
+}
+
 static void *run(void *argument)
 {
     tl_callbacks *callbacks = argument;
     const tl_callbacks *outer = serving;
     serving = callbacks;
-    for (;;) {
-        pthread_mutex_lock(&callbacks->mutex);
-        while (!callbacks->waiting.first && !callbacks->stopping)
-            pthread_cond_wait(&callbacks->posted, &callbacks->mutex);
-        tl_task *task = callbacks->waiting.first;
-        callbacks->waiting = (tl_tasks){0};
-        pthread_mutex_unlock(&callbacks->mutex);
-        if (!task)
-            break;
-        while (task) {
-            tl_task *next = task->next;
-            task->run(task);
-            task = next;
-        }
+    for (tl_task *task = take_all(callbacks); task;) {
+        tl_task *next = task->next;
+        task->run(task);
+        task = next ? next : take_all(callbacks);
     }
     serving = outer;
     return NULL;
@@ -46,6 +54,7 @@ void tl_callbacks_post(tl_callbacks *callbacks, tl_tasks tasks)
 {
     pthread_mutex_lock(&callbacks->mutex);
     tl_tasks_append(&callbacks->waiting, tasks);
+    callbacks->busy = true;
     pthread_mutex_unlock(&callbacks->mutex);
     pthread_cond_signal(&callbacks->posted);
 }

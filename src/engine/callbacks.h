@@ -10,14 +10,18 @@ typedef struct tl_tasks {
     tl_task *last;
 } tl_tasks;
 
-typedef struct tl_callbacks {
+typedef struct tl_callbacks tl_callbacks;
+struct tl_callbacks {
+    /* Runs on the thread before it sleeps, and may wait a moment for `busy`. May be NULL. */
+    void (*linger)(tl_callbacks *callbacks);
+    atomic_bool busy; /* a task is queued or running */
     pthread_t thread;
     bool started;
     pthread_mutex_t mutex;
     pthread_cond_t posted;
     tl_tasks waiting;
     bool stopping;
-} tl_callbacks;
+};
 
 static inline void tl_tasks_append(tl_tasks *tasks, tl_tasks more)
 {

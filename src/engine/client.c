@@ -166,6 +166,7 @@ tallis_status tallis_open_with(tallis_client **client, const char *url,
     tl_parts_init(&made->parts);
     tl_timers_init(&made->timers);
     tl_callbacks_init(&made->callbacks);
+    made->callbacks.linger = tl_driver_expect_deliveries;
 
     status = start(made, url, &given, error);
     if (status == TALLIS_OK)

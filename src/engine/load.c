@@ -6,15 +6,10 @@ enum {
     WANTS_DRAIN = 2
 };
 
-static size_t total(tl_load *load)
-{
-    return load->counts[0] + load->counts[1];
-}
-
 /* A call that is larger than the whole queue goes when the queue is empty. */
 static bool has_room(tl_load *load, const tl_op *op, size_t limit)
 {
-    size_t used = total(load);
+    size_t used = tl_load_total(load);
     return used == 0 || used + op->load <= limit;
 }
 
@@ -54,7 +49,7 @@ void tl_load_release(tl_load *load, const tl_op *op)
 
     /* Producers are woken when there is room for many calls, not for each one. */
     if ((wanted & WANTS_DRAIN && left == 0) ||
-        (wanted & WANTS_ROOM && total(load) <= load->limit / 4 * 3)) {
+        (wanted & WANTS_ROOM && tl_load_total(load) <= load->limit / 4 * 3)) {
         load->wanted = 0;
         load->changes++;
         tl_futex_wake(&load->changes);

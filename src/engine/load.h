@@ -15,6 +15,11 @@ typedef struct tl_load {
     pthread_mutex_t draining;
 } tl_load;
 
+static inline size_t tl_load_total(const tl_load *load)
+{
+    return load->counts[0] + load->counts[1];
+}
+
 void tl_load_init(tl_load *load, size_t limit);
 void tl_load_destroy(tl_load *load);
 

@@ -7,20 +7,19 @@
 /* Ops that find the window full wait, and so combine. A near server gets a small window and large
  * batches. A far one gets a large window, so that a call waits little more than its round trip. */
 enum {
-    WINDOW_MAX = 32,
-    BULK = 128 /* more ops than this go in halves, so the server has one while we have the other */
+    WINDOW_MAX = 32
 };
 #define TIME_PER_ROUND (125 * TL_US)
 
 bool tl_dispatch_has_room(const tl_engine *engine, const tl_node *node)
 {
     size_t window = (size_t)TL_MIN(TL_MAX(engine->round_trip / TIME_PER_ROUND, 1), WINDOW_MAX);
-    return node->rounds < window + (engine->active > BULK);
+    return node->rounds < window + (engine->active > TL_BULK);
 }
 
 static size_t round_size(const tl_engine *engine)
 {
-    return engine->active > BULK ? engine->active / 2 + 1 : BULK;
+    return engine->active > TL_BULK ? engine->active / 2 + 1 : TL_BULK;
 }
 
 static bool may_evict(const tl_engine *engine, const tl_node *node, const tl_kind *kind)

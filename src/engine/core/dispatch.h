@@ -4,6 +4,11 @@
 
 #include "engine/core/engine.h"
 
+/* More ops than this go in halves, so that the server has one while we have the other. */
+enum {
+    TL_BULK = 128
+};
+
 /* Sends the parked batches that can go, and new ones to each node that has room. */
 void tl_dispatch(tl_engine *engine);
 

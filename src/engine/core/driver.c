@@ -1,15 +1,12 @@
 #include "engine/core/driver.h"
 
+#include "engine/core/dispatch.h"
+#include "engine/state.h"
+
 enum seat {
     NOBODY,
     CALLER,
     IO_THREAD
-};
-
-enum progress {
-    PENDING,
-    PARKED,
-    FINISHED
 };
 
 /* With more ops under way than this, the driver leaves the processor to their callers. */
@@ -34,22 +31,36 @@ static tl_op *take_inbox(tl_driver *driver)
     return oldest;
 }
 
+/* Ops finish only within these two. */
+static void send_news(tl_driver *driver)
+{
+    tl_engine_send(driver->engine, take_inbox(driver));
+    tl_sleepers_wake(&driver->sleepers);
+}
+
+static bool receive(tl_driver *driver, tl_time until)
+{
+    bool happened = tl_engine_receive(driver->engine, until);
+    tl_sleepers_wake(&driver->sleepers);
+    return happened;
+}
+
 /* Returns when the engine has something new: a reply, an op that it can send, or a time. */
 static void await_news(tl_driver *driver)
 {
     tl_engine *engine = driver->engine;
     bool has_room = tl_engine_has_room(engine);
     tl_spin_policy_update(&driver->spinning, engine->round_trip, engine->active);
-    if (engine->active <= SMALL_CROWD && driver->spinning.near) {
-        for (tl_spin spin = tl_spin_start(&driver->spinning); tl_spin_yield(&spin);) {
-            if (tl_engine_receive(engine, 0) || (has_room && driver->inbox))
+    if (engine->active <= SMALL_CROWD) {
+        for (tl_spin spin = tl_spin_for_reply(&driver->spinning); tl_spin_yield(&spin);) {
+            if (receive(driver, 0) || (has_room && driver->inbox))
                 return;
         }
     }
-    if (!has_room && tl_engine_receive(engine, tl_now() + DEAF_TIME))
+    if (!has_room && receive(driver, tl_now() + DEAF_TIME))
         return;
     driver->listening = true;
-    tl_engine_receive(engine, driver->inbox ? 0 : TL_NEVER);
+    receive(driver, driver->inbox ? 0 : TL_NEVER);
     driver->listening = false;
 }
 
@@ -76,24 +87,40 @@ static void leave_seat(tl_driver *driver)
         summon_driver(driver);
 }
 
+static void answer_caller(tl_op *op)
+{
+    tl_sleepers_finish(&op->client->driver.sleepers, &op->progress);
+}
+
+/* Whether callbacks may be about to add to the inbox. A caller that is blocked is not kept waiting
+ * for them, since it may be one of them. */
+static bool expects_callbacks(const tl_driver *driver)
+{
+    const tl_op *newest = driver->inbox;
+    return driver->engine->client->callbacks.busy && !(newest && newest->finish == answer_caller);
+}
+
 /* Callers that were just answered are about to call again. Leaving without them would split the
  * crowd in two, each half waiting for the other's round trip as well as its own. */
 static void gather(tl_driver *driver)
 {
     tl_spin spin = tl_spin_start(&driver->spinning);
-    while (tl_spin_yield(&spin) && !driver->inbox)
-        continue;
+    tl_time worth_it = spin.now + driver->engine->round_trip;
+    bool crowded = driver->spinning.crowd > 1;
+    bool waits = crowded || driver->inbox || expects_callbacks(driver);
+    while (waits && tl_spin_yield(&spin))
+        waits = (crowded && !driver->inbox) || (spin.now < worth_it && expects_callbacks(driver));
 }
 
 static void drive_until_idle(tl_driver *driver)
 {
     tl_engine *engine = driver->engine;
     for (;;) {
-        tl_engine_send(engine, take_inbox(driver));
+        send_news(driver);
         if (tl_engine_is_idle(engine))
             return;
         await_news(driver);
-        if (tl_engine_is_idle(engine) && (driver->spinning.crowd > 1 || driver->inbox))
+        if (tl_engine_is_idle(engine))
             gather(driver);
     }
 }
@@ -129,20 +156,11 @@ void tl_driver_push(tl_driver *driver, tl_op *op)
     summon_driver(driver);
 }
 
-/* The caller may free the op before it is woken. A futex is only an address, so that is harmless.
- */
-static void wake_caller(tl_op *op)
-{
-    atomic_uint *progress = &op->progress;
-    if (atomic_exchange(progress, FINISHED) == PARKED)
-        tl_futex_wake(progress);
-}
-
 static void drive_for(tl_driver *driver, const tl_op *op)
 {
-    while (op->progress != FINISHED) {
-        tl_engine_send(driver->engine, take_inbox(driver));
-        if (op->progress != FINISHED)
+    while (op->progress != TL_FINISHED) {
+        send_news(driver);
+        if (op->progress != TL_FINISHED)
             await_news(driver);
     }
     leave_seat(driver);
@@ -150,21 +168,16 @@ static void drive_for(tl_driver *driver, const tl_op *op)
 
 static void wait_for(tl_driver *driver, tl_op *op)
 {
-    tl_spin spin = tl_spin_start(&driver->spinning);
-    while (op->progress == PENDING && tl_spin_yield(&spin))
+    tl_spin spin = tl_spin_for_reply(&driver->spinning);
+    while (op->progress == TL_PENDING && tl_spin_yield(&spin))
         continue;
-    unsigned progress = PENDING;
-    if (op->progress == PENDING &&
-        atomic_compare_exchange_strong(&op->progress, &progress, PARKED)) {
-        while (op->progress == PARKED)
-            tl_futex_wait(&op->progress, PARKED, TL_NEVER);
-    }
+    tl_sleepers_join(&driver->sleepers, &op->progress);
 }
 
 void tl_driver_run(tl_driver *driver, tl_op *op)
 {
-    op->finish = wake_caller;
-    atomic_init(&op->progress, PENDING);
+    op->finish = answer_caller;
+    atomic_init(&op->progress, TL_PENDING);
     put_in_inbox(driver, op);
     if (take_seat(driver, CALLER)) {
         drive_for(driver, op);
@@ -172,6 +185,17 @@ void tl_driver_run(tl_driver *driver, tl_op *op)
         summon_driver(driver);
         wait_for(driver, op);
     }
+}
+
+/* Beside a crowd that goes in halves the processors have better things to do. */
+void tl_driver_expect_deliveries(tl_callbacks *callbacks)
+{
+    tallis_client *client = TL_OWNER(tallis_client, callbacks, callbacks);
+    tl_spin_policy *policy = &client->driver.spinning;
+    tl_spin spin = tl_spin_for_reply(policy);
+    while (policy->crowd <= TL_BULK && tl_load_total(&client->load) > 0 && !callbacks->busy &&
+           tl_spin_yield(&spin))
+        continue;
 }
 
 tallis_status tl_driver_start(tl_driver *driver, tl_engine *engine, tallis_error *error)

@@ -5,6 +5,7 @@
 
 #include "base/thread.h"
 #include "engine/core/engine.h"
+#include "engine/core/sleepers.h"
 #include "engine/core/spin.h"
 
 typedef struct tl_driver {
@@ -17,6 +18,7 @@ typedef struct tl_driver {
     atomic_bool listening;                   /* the driver is asleep, and wants to hear of ops */
     atomic_bool stopping;
     tl_spin_policy spinning;
+    alignas(TL_CACHE_LINE) tl_sleepers sleepers;
 } tl_driver;
 
 tallis_status tl_driver_start(tl_driver *driver, tl_engine *engine, tallis_error *error);
@@ -26,6 +28,9 @@ void tl_driver_stop(tl_driver *driver);
 
 /* Hands over an op, whose `finish` is set, without blocking. */
 void tl_driver_push(tl_driver *driver, tl_op *op);
+
+/* The callback thread's `linger`: it waits for a near server as a blocked caller does. */
+void tl_driver_expect_deliveries(tl_callbacks *callbacks);
 
 /* Hands over an op and returns when it has finished. */
 void tl_driver_run(tl_driver *driver, tl_op *op);

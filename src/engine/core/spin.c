@@ -34,6 +34,11 @@ tl_spin tl_spin_start(tl_spin_policy *policy)
     return (tl_spin){policy, LEAST_YIELDS, policy->near ? now + NEAR_SPIN : now, now};
 }
 
+tl_spin tl_spin_for_reply(tl_spin_policy *policy)
+{
+    return policy->near ? tl_spin_start(policy) : (tl_spin){.policy = policy};
+}
+
 static void note_slow_yield(tl_spin_policy *policy, tl_time start, tl_time end)
 {
     tl_time last_end = policy->pause_ends;

@@ -29,6 +29,9 @@ void tl_spin_policy_update(tl_spin_policy *policy, tl_time round_trip, size_t cr
 
 tl_spin tl_spin_start(tl_spin_policy *policy);
 
+/* The same for a wait that lasts a round trip. It has no yields if the server is far. */
+tl_spin tl_spin_for_reply(tl_spin_policy *policy);
+
 /* Yields once. Returns false, without yielding, when it is time to sleep instead. */
 bool tl_spin_yield(tl_spin *spin);
 
