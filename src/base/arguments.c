@@ -33,6 +33,13 @@ tallis_status tl_options_read(void *out, size_t size, const void *given, tallis_
     return TALLIS_OK;
 }
 
+tallis_status tl_sized_check(const void *given, tallis_error *error)
+{
+    if (given && *(const size_t *)given < sizeof(size_t))
+        return tl_fail(error, TALLIS_INVALID, "set the info's `size` field to its sizeof");
+    return TALLIS_OK;
+}
+
 void tl_sized_write(void *given, const void *result, size_t size)
 {
     size_t shared = TL_MIN(size, *(const size_t *)given);

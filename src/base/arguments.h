@@ -5,14 +5,35 @@
 #include "base/clock.h"
 #include "base/error.h"
 
-/* Measures a name, and refuses one that is NULL, empty or over TALLIS_NAME_MAX. */
+/* The bytes of a caller's name, which may be NULL, as far as is needed to check it. */
+static inline tl_slice tl_name_of(const char *text)
+{
+    return (tl_slice){text, text ? strnlen(text, TALLIS_NAME_MAX + 1) : 0};
+}
+
+/* Refuses a name of any bytes that is NULL, empty or over TALLIS_NAME_MAX. */
+static inline tallis_status tl_key_check(tl_slice name, tallis_error *error)
+{
+    if (!name.data || name.size == 0)
+        return tl_fail(error, TALLIS_INVALID, "the name is empty");
+    if (name.size > TALLIS_NAME_MAX)
+        return tl_fail(error, TALLIS_INVALID, "the name is over %d bytes", TALLIS_NAME_MAX);
+    return TALLIS_OK;
+}
+
+/* The same for a C string, which it measures. */
 static inline tallis_status tl_name_check(const char *text, tl_slice *name, tallis_error *error)
 {
-    *name = (tl_slice){text, text ? strnlen(text, TALLIS_NAME_MAX + 1) : 0};
-    if (name->size == 0)
-        return tl_fail(error, TALLIS_INVALID, "the name is empty");
-    if (name->size > TALLIS_NAME_MAX)
-        return tl_fail(error, TALLIS_INVALID, "the name is over %d bytes", TALLIS_NAME_MAX);
+    *name = tl_name_of(text);
+    return tl_key_check(*name, error);
+}
+
+/* Refuses a list that is NULL or has more than `most` items. */
+static inline tallis_status tl_list_check(const void *items, size_t count, size_t most,
+                                          tallis_error *error)
+{
+    if (count > most || (count > 0 && !items))
+        return tl_fail(error, TALLIS_INVALID, "the list is NULL or longer than %zu", most);
     return TALLIS_OK;
 }
 
@@ -26,7 +47,10 @@ tallis_status tl_wait_check(int64_t wait_ms, tl_time *end, tallis_error *error);
  * header lacked becomes zero, as does everything if `given` is NULL. */
 tallis_status tl_options_read(void *out, size_t size, const void *given, tallis_error *error);
 
-/* The reverse, for a result struct in which the caller has set `size`. */
+/* Refuses a result struct, unless it is NULL, in which the caller has not set `size`. */
+tallis_status tl_sized_check(const void *given, tallis_error *error);
+
+/* The reverse of tl_options_read(), for a result struct in which the caller has set `size`. */
 void tl_sized_write(void *given, const void *result, size_t size);
 
 #endif

@@ -21,6 +21,14 @@ bool tl_buffer_grow(tl_buffer *buffer, size_t extra)
     return true;
 }
 
+char *tl_slice_copy(tl_slice slice)
+{
+    char *copy = malloc(slice.size + 1);
+    if (copy)
+        *(char *)mempcpy(copy, slice.data, slice.size) = '\0';
+    return copy;
+}
+
 void tl_buffer_clear(tl_buffer *buffer)
 {
     if (buffer->capacity > KEPT_CAPACITY)

@@ -41,6 +41,9 @@ static inline tl_slice tl_buffer_slice(const tl_buffer *buffer)
     return (tl_slice){buffer->data ? buffer->data : "", buffer->size};
 }
 
+/* The bytes and a NUL, yours to free(). NULL if there is no memory. */
+char *tl_slice_copy(tl_slice slice);
+
 /* Empties the buffer and forgets a failure. It keeps its memory unless that is large. */
 void tl_buffer_clear(tl_buffer *buffer);
 

@@ -74,6 +74,12 @@ int tl_poll(struct pollfd *fds, size_t count, tl_time deadline)
     return TL_MAX(ready, 0);
 }
 
+void tl_sleep_until(tl_time deadline)
+{
+    while (tl_now() < deadline)
+        tl_poll(NULL, 0, deadline);
+}
+
 tallis_status tl_bell_open(int *bell, tallis_error *error)
 {
     *bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);

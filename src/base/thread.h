@@ -46,6 +46,8 @@ void tl_latch_await(tl_latch *latch);
 /* poll() until a deadline. Returns how many are ready, and 0 after a signal. */
 int tl_poll(struct pollfd *fds, size_t count, tl_time deadline);
 
+void tl_sleep_until(tl_time deadline);
+
 /* A bell is a descriptor that is readable from when it is rung until it is cleared. */
 tallis_status tl_bell_open(int *bell, tallis_error *error);
 void tl_bell_ring(int bell);

@@ -11,7 +11,7 @@ tallis_status tl_call(tl_op *op, tallis_error *error)
 
 static void deliver(tl_task *task)
 {
-    tl_op *op = (tl_op *)(void *)((char *)task - offsetof(tl_op, delivery));
+    tl_op *op = TL_OWNER(tl_op, delivery, task);
     tallis_client *client = op->client;
     tallis_error error;
     bool failed = tl_op_result(op, &error) != TALLIS_OK;

@@ -59,26 +59,6 @@ void tl_callbacks_post(tl_callbacks *callbacks, tl_tasks tasks)
     pthread_cond_signal(&callbacks->posted);
 }
 
-typedef struct marker {
-    tl_task task;
-    atomic_uint reached;
-} marker;
-
-static void reach(tl_task *task)
-{
-    atomic_uint *reached = &((marker *)task)->reached;
-    *reached = true;
-    tl_futex_wake(reached);
-}
-
-void tl_callbacks_drain(tl_callbacks *callbacks)
-{
-    marker last = {.task.run = reach};
-    tl_callbacks_post(callbacks, (tl_tasks){&last.task, &last.task});
-    while (!last.reached)
-        tl_futex_wait(&last.reached, false, TL_NEVER);
-}
-
 void tl_callbacks_stop(tl_callbacks *callbacks)
 {
     pthread_mutex_lock(&callbacks->mutex);
@@ -99,6 +79,23 @@ void tl_callbacks_destroy(tl_callbacks *callbacks)
 void tl_task_post(tallis_client *client, tl_task *task)
 {
     tl_callbacks_post(&client->callbacks, (tl_tasks){task, task});
+}
+
+typedef struct marker {
+    tl_task task;
+    tl_latch reached;
+} marker;
+
+static void reach(tl_task *task)
+{
+    tl_latch_open(&((marker *)task)->reached);
+}
+
+void tl_tasks_await(tallis_client *client)
+{
+    marker last = {.task.run = reach};
+    tl_task_post(client, &last.task);
+    tl_latch_await(&last.reached);
 }
 
 bool tl_on_callback_thread(const tallis_client *client)

@@ -39,9 +39,6 @@ tallis_status tl_callbacks_start(tl_callbacks *callbacks, tallis_error *error);
 /* Queues one or more tasks. */
 void tl_callbacks_post(tl_callbacks *callbacks, tl_tasks tasks);
 
-/* Waits until the tasks that are queued have run. */
-void tl_callbacks_drain(tl_callbacks *callbacks);
-
 /* Runs the tasks that are queued, and ends the thread. */
 void tl_callbacks_stop(tl_callbacks *callbacks);
 

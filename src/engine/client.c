@@ -94,7 +94,7 @@ static tallis_status connect_first(tallis_client *client, tallis_error *error)
         if (status != TALLIS_UNAVAILABLE || next >= wait.deadline)
             return tl_fail(error, status == TALLIS_NOT_FOUND ? TALLIS_UNAVAILABLE : status, "%s",
                            failure.message);
-        tl_bell_wait(-1, next);
+        tl_sleep_until(next);
     }
 }
 
@@ -213,7 +213,7 @@ tallis_status tallis_close(tallis_client *client, tallis_error *error)
     tl_parts_stop(&client->parts);
     client->closing = true;
     tl_load_drain(&client->load);
-    tl_callbacks_drain(&client->callbacks);
+    tl_tasks_await(client);
     tallis_status status = tl_parts_close(&client->parts, error);
     status = conclude(client, status, error);
     destroy(client);

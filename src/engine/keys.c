@@ -27,3 +27,12 @@ void tl_key_beside(tl_buffer *out, const tallis_client *client, const char *role
     tl_slice_skip(&key, tl_client_settings(client)->prefix);
     tl_buffer_put(out, key);
 }
+
+void tl_glob_put_literal(tl_buffer *out, tl_slice text)
+{
+    for (const char *at = text.data; at < text.data + text.size; at++) {
+        if (strchr("*?[]\\", *at))
+            tl_buffer_put(out, tl_text("\\"));
+        tl_buffer_append(out, at, 1);
+    }
+}

@@ -19,4 +19,7 @@ void tl_key_in_slot(tl_buffer *out, const tallis_client *client, const char *rol
 /* Appends PREFIX tallis:ROLE:{TAG}:NAME, a helper in the slot of `key`, which is PREFIX NAME. */
 void tl_key_beside(tl_buffer *out, const tallis_client *client, const char *role, tl_slice key);
 
+/* Appends a glob that matches just these bytes. */
+void tl_glob_put_literal(tl_buffer *out, tl_slice text);
+
 #endif

@@ -19,6 +19,20 @@ void tl_decode_nothing(const tl_group *group, tl_unpack *result)
     (void)result;
 }
 
+void tl_read_and_keep(const tl_group *group, tl_reply **replies, size_t count)
+{
+    (void)count;
+    if (tl_reply_is_error(replies[0]))
+        tl_op_fail_reply(group->first, tl_reply_text(replies[0]));
+    ((tl_reply_op *)group->first)->reply = replies[0];
+    replies[0] = NULL;
+}
+
+void tl_release_reply(tl_op *op)
+{
+    tl_reply_free(((tl_reply_op *)op)->reply);
+}
+
 void tl_notify_done(tl_op *op, const tallis_error *error)
 {
     ((tallis_done_fn *)op->callback)(op->context, error);
@@ -26,7 +40,7 @@ void tl_notify_done(tl_op *op, const tallis_error *error)
 
 void tl_notify_int(tl_op *op, const tallis_error *error)
 {
-    ((tallis_int_fn *)op->callback)(op->context, error, ((tl_int_op *)op)->value);
+    ((tallis_int_fn *)op->callback)(op->context, error, op->value);
 }
 
 tallis_status tl_call_done(tl_op *op, tallis_error *error)
@@ -36,11 +50,11 @@ tallis_status tl_call_done(tl_op *op, tallis_error *error)
     return status;
 }
 
-tallis_status tl_call_int(tl_int_op *op, int64_t *value, tallis_error *error)
+tallis_status tl_call_int(tl_op *op, int64_t *value, tallis_error *error)
 {
-    tallis_status status = tl_call(&op->op, error);
+    tallis_status status = tl_call(op, error);
     if (value && status == TALLIS_OK)
         *value = op->value;
-    tl_op_free(&op->op);
+    tl_op_free(op);
     return status;
 }

@@ -16,16 +16,21 @@ void tl_decode_nothing(const tl_group *group, tl_unpack *result);
 /* A `notify` for a tallis_done_fn. */
 void tl_notify_done(tl_op *op, const tallis_error *error);
 
-/* An op whose result is one integer, and its `notify`, for a tallis_int_fn. */
-typedef struct tl_int_op {
+/* An op of one plain command that keeps its reply, and its `read` and `release`. An error fails it.
+ */
+typedef struct tl_reply_op {
     tl_op op;
-    int64_t value;
-} tl_int_op;
+    tl_reply *reply;
+} tl_reply_op;
 
+void tl_read_and_keep(const tl_group *group, tl_reply **replies, size_t count);
+void tl_release_reply(tl_op *op);
+
+/* A `notify` for a tallis_int_fn, which gets the op's value. */
 void tl_notify_int(tl_op *op, const tallis_error *error);
 
 /* Each runs the op as tl_call() does, and frees it. *value, if wanted, is set on success. */
 tallis_status tl_call_done(tl_op *op, tallis_error *error);
-tallis_status tl_call_int(tl_int_op *op, int64_t *value, tallis_error *error);
+tallis_status tl_call_int(tl_op *op, int64_t *value, tallis_error *error);
 
 #endif

@@ -96,6 +96,7 @@ struct tl_op {
 
     tallis_status status;
     char *message; /* of a failure; NULL if there was no memory for it */
+    int64_t value; /* the result, for a kind that has just one integer */
 
     tl_op *next;    /* in a queue, and then in its group */
     tl_op *sibling; /* among a compound's children */
@@ -122,8 +123,12 @@ struct tl_op {
 void *tl_op_new(tallis_client *client, const tl_kind *kind, const char *name, tallis_status *status,
                 tallis_error *error);
 
-/* The same for a whole key of any bytes, taken as it is. `extra` more bytes, not zeroed, are at
+/* The same with `stem` between the prefix and the name. `extra` more bytes, not zeroed, are at
  * tl_op_extra(). */
+void *tl_op_new_with(tallis_client *client, const tl_kind *kind, const char *stem, const char *name,
+                     size_t extra, tallis_status *status, tallis_error *error);
+
+/* The same for a whole key of any bytes, taken as it is. */
 void *tl_op_new_at(tallis_client *client, const tl_kind *kind, tl_slice key, size_t extra,
                    tallis_status *status, tallis_error *error);
 
@@ -141,8 +146,13 @@ void tl_op_free(tl_op *op); /* accepts NULL */
 /* Records a failure. The first one stands. */
 TL_PRINTF(3, 4) void tl_op_fail(tl_op *op, tallis_status status, const char *format, ...);
 
+void tl_op_fail_memory(tl_op *op);
+
 /* Records another op's failure, if it had one, and says whether it did. */
 bool tl_op_fail_as(tl_op *op, const tl_op *cause);
+
+/* Records the first failure among a step's children, and says whether the op has failed. */
+bool tl_op_fail_as_any(tl_op *op, const tl_op *children);
 
 /* Records the server's error text as a failure that names the op's key. */
 void tl_op_fail_reply(tl_op *op, tl_slice text);
@@ -164,6 +174,11 @@ tallis_status tl_submit(tl_op *op, tl_callback *callback, void *context, tallis_
 void tl_launch(tl_op *op, void (*finish)(tl_op *op));
 
 /* From `step`: runs `child` as part of `parent`, which owns it and whose deadline it takes. */
-void tl_op_spawn(tl_op *parent, tl_op *child);
+void tl_op_adopt(tl_op *parent, tl_op *child);
+
+/* Each makes a child and adopts it, for the step to fill in. The first takes a whole key, and the
+ * second puts the prefix before a name. Without memory they fail `parent` and return NULL. */
+void *tl_op_spawn(tl_op *parent, const tl_kind *kind, tl_slice key);
+void *tl_op_spawn_named(tl_op *parent, const tl_kind *kind, tl_slice name);
 
 #endif

@@ -2,11 +2,14 @@
 #ifndef TL_ENGINE_REQUEST_H
 #define TL_ENGINE_REQUEST_H
 
+#include <tallis/common.h>
+
 #include "net/resp.h"
 
 typedef struct tl_request {
     tl_buffer resp; /* a script's keys, or plain commands */
     tl_buffer args; /* a script's arguments: one packed value for each group */
+    tl_buffer name; /* for tl_request_named_key() */
     size_t keys;
     size_t commands;
 } tl_request;
@@ -18,6 +21,13 @@ static inline void tl_request_key(tl_request *request, tl_slice key)
     request->keys++;
 }
 
+/* Declares the key that the caller has written to request->name, and empties that. */
+void tl_request_named_key(tl_request *request);
+
+/* Declares the helper that tl_key_beside() names. */
+void tl_request_key_beside(tl_request *request, const tallis_client *client, const char *role,
+                           tl_slice key);
+
 /* Starts a plain command, whose `count` words the caller writes to the buffer with tl_resp_bulk().
  */
 static inline tl_buffer *tl_request_command(tl_request *request, size_t count)
@@ -26,5 +36,9 @@ static inline tl_buffer *tl_request_command(tl_request *request, size_t count)
     request->commands++;
     return &request->resp;
 }
+
+/* Empties the request. It keeps its memory unless that is large. */
+void tl_request_clear(tl_request *request);
+void tl_request_free(tl_request *request);
 
 #endif

@@ -23,6 +23,12 @@ tl_slice tl_info_field(tl_slice info, const char *name)
     return (tl_slice){0};
 }
 
+int64_t tl_info_number(tl_slice info, const char *name, int64_t fallback)
+{
+    int64_t number = 0;
+    return tl_int_parse(tl_info_field(info, name), &number) ? number : fallback;
+}
+
 static bool is_live_replica(tl_slice line)
 {
     if (!tl_slice_skip(&line, "slave") || !tl_slice_has(line, ",state=online"))

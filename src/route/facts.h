@@ -51,4 +51,7 @@ bool tl_facts_reach_version(const tl_facts *facts, long major, long minor);
 /* The value of a field in INFO's text. Its `data` is NULL if there is no such field. */
 tl_slice tl_info_field(tl_slice info, const char *name);
 
+/* The same for an integer, or else `fallback`. */
+int64_t tl_info_number(tl_slice info, const char *name, int64_t fallback);
+
 #endif

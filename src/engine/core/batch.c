@@ -16,8 +16,7 @@ enum {
 static void batch_free(tl_batch *batch)
 {
     tl_buffer_free(&batch->groups);
-    tl_buffer_free(&batch->request.resp);
-    tl_buffer_free(&batch->request.args);
+    tl_request_free(&batch->request);
     free(batch);
 }
 
@@ -28,12 +27,11 @@ void tl_batch_recycle(tl_engine *engine, tl_batch *batch)
         return;
     }
     tl_buffer_clear(&batch->groups);
-    tl_buffer_clear(&batch->request.resp);
-    tl_buffer_clear(&batch->request.args);
+    tl_request_clear(&batch->request);
     *batch = (tl_batch){
         .next = engine->spares,
         .groups = batch->groups,
-        .request = {.resp = batch->request.resp, .args = batch->request.args},
+        .request = batch->request,
     };
     engine->spares = batch;
     engine->spare_count++;
@@ -174,7 +172,7 @@ void tl_batch_split(tl_engine *engine, tl_batch *batch)
         tl_batch *part = allocate(engine, batch->kind, batch->track);
         if (!part) {
             TL_EACH (tl_op, op, group)
-                tl_op_fail(op, TALLIS_NO_RESOURCES, "out of memory");
+                tl_op_fail_memory(op);
             finish_group(engine, group);
             continue;
         }

@@ -11,7 +11,7 @@ static void child_finished(tl_op *child)
         tl_queue_push(&parent->client->engine.ready, parent);
 }
 
-void tl_op_spawn(tl_op *parent, tl_op *child)
+void tl_op_adopt(tl_op *parent, tl_op *child)
 {
     child->deadline = parent->deadline;
     child->parent = parent;

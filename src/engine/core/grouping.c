@@ -122,7 +122,7 @@ tl_batch *tl_grouping_build(tl_engine *engine, tl_queue *queue, size_t most)
         weight += TL_MAX(op->weight, (size_t)1);
         payload += op->payload;
         if (!place(engine, op)) {
-            tl_op_fail(op, TALLIS_NO_RESOURCES, "out of memory");
+            tl_op_fail_memory(op);
             tl_engine_finish(engine, op);
         }
     }

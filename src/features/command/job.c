@@ -48,20 +48,16 @@ static const tl_kind repeatable_kind = {
 
 static void spawn_attempt(tl_job *job)
 {
-    tallis_status status;
     const tl_kind *kind = job->draft.options.idempotent ? &repeatable_kind : &single_kind;
-    attempt *child = tl_op_new_at(job->op.client, kind, job->op.key, 0, &status, NULL);
-    if (!child) {
-        tl_op_fail(&job->op, status, "out of memory");
+    attempt *child = tl_op_spawn(&job->op, kind, job->op.key);
+    if (!child)
         return;
-    }
     const tallis_script *script = job->script;
     job->by_hash = script && script->loaded && !script->uncheckable && !job->needs_source;
     job->needs_source = false;
     child->job = job;
     child->op.weight = job->draft.commands;
     child->op.payload = job->op.payload;
-    tl_op_spawn(&job->op, &child->op);
 }
 
 /* A Cluster would redirect a transaction across slots from one node to the other without end. */

@@ -90,7 +90,7 @@ static tallis_status call(tl_counter_write *write, int64_t *result, tallis_error
 {
     tallis_status status = tl_call(&write->op, error);
     if (result && (status == TALLIS_OK || status == TALLIS_CONFLICT))
-        *result = write->result;
+        *result = write->op.value;
     tl_op_free(&write->op);
     return status;
 }

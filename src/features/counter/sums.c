@@ -115,7 +115,7 @@ bool tl_sums_insert(tl_sums *sums, tl_sum *sum)
 static tl_sum *take_table(table *one, tl_sum *list)
 {
     while (!try_lock(one))
-        tl_bell_wait(-1, tl_now() + TAKE_PAUSE);
+        tl_sleep_until(tl_now() + TAKE_PAUSE);
     place *places = one->places;
     size_t capacity = one->capacity;
     one->places = NULL;

@@ -3,6 +3,7 @@
 #include <endian.h>
 #include <inttypes.h>
 
+#include "engine/kinds.h"
 #include "scripts.h"
 
 /* Only small adds combine, so that their sum cannot overflow and each packs into four bytes. */
@@ -71,11 +72,11 @@ static void encode(const tl_group *group, tl_request *request)
 
 static void refuse(tl_counter_write *write)
 {
-    if (write->result >= write->lowest && write->result <= write->highest)
+    if (write->op.value >= write->lowest && write->op.value <= write->highest)
         tl_op_fail_reply(&write->op, tl_text("increment or decrement would overflow"));
     else
         tl_op_fail(&write->op, TALLIS_CONFLICT, "counter '%.*s' is %" PRId64 ", %s",
-                   TL_SHOW_NAME(write->op.key), write->result,
+                   TL_SHOW_NAME(write->op.key), write->op.value,
                    write->form == TL_COUNTER_SET_IF ? "which is not the value expected"
                                                     : "and the add would take it out of bounds");
 }
@@ -88,7 +89,7 @@ static void decode_conditional(const tl_group *group, tl_unpack *result)
     TL_EACH (tl_counter_write, write, group) {
         if (passed > 0 && write->form == TL_COUNTER_ADD_IF)
             value += (uint64_t)write->operand;
-        write->result = (int64_t)value;
+        write->op.value = (int64_t)value;
         if (passed-- <= 0 && !result->failed)
             refuse(write);
     }
@@ -102,7 +103,7 @@ static void decode_each(const tl_group *group, tl_unpack *results)
         if (tl_unpack_error(results, &failure))
             tl_op_fail_reply(&write->op, failure);
         else
-            write->result = tl_unpack_int(results);
+            write->op.value = tl_unpack_int(results);
     }
 }
 
@@ -118,14 +119,9 @@ static void decode(const tl_group *group, tl_unpack *result)
         uint64_t value = (uint64_t)tl_unpack_int(result) - (uint64_t)sum_of(group);
         TL_EACH (tl_counter_write, write, group) {
             value += (uint64_t)write->operand;
-            write->result = (int64_t)value;
+            write->op.value = (int64_t)value;
         }
     }
-}
-
-static void notify(tl_op *op, const tallis_error *error)
-{
-    ((tallis_int_fn *)op->callback)(op->context, error, ((tl_counter_write *)op)->result);
 }
 
 const tl_kind tl_counter_write_kind = {
@@ -135,5 +131,5 @@ const tl_kind tl_counter_write_kind = {
     .script = &tl_script_counter_write,
     .encode = encode,
     .decode = decode,
-    .notify = notify,
+    .notify = tl_notify_int,
 };

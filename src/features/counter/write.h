@@ -11,6 +11,7 @@ typedef enum tl_counter_form {
     TL_COUNTER_SET_IF = 3
 } tl_counter_form;
 
+/* Its value is the counter's after an add, or the one that a set or a refusal found. */
 typedef struct tl_counter_write {
     tl_op op;
     tl_counter_form form;
@@ -18,7 +19,6 @@ typedef struct tl_counter_write {
     int64_t ttl_ms;
     int64_t lowest; /* the values from which a conditional write goes ahead */
     int64_t highest;
-    int64_t result; /* the value after an add, or the one that a set or a refusal found */
 } tl_counter_write;
 
 /* Its callback is a tallis_int_fn. */

@@ -4,8 +4,6 @@
 
 #include <inttypes.h>
 
-#include "base/number.h"
-
 enum {
     NEARLY_FULL_PERCENT = 90
 };
@@ -77,8 +75,7 @@ static const tl_diagnosis replicas_unknown = {
 
 static int64_t info_number(const tl_exam *exam, const char *name)
 {
-    int64_t number = 0;
-    return tl_int_parse(tl_info_field(exam->info, name), &number) ? number : 0;
+    return tl_info_number(exam->info, name, 0);
 }
 
 static bool info_is(const tl_exam *exam, const char *name, const char *value)

@@ -16,7 +16,7 @@ local CLOCK_SKEW_MAX_MS = 60000
 
 -- What the whole batch may still spend, in the units of event_replay: about two milliseconds.
 local budget = 4000
-local now_ms = store.now_ms()
+local now_ms = require("clock").now_ms()
 local may_trim = false
 
 local function prune_rejections(key)

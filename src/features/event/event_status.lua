@@ -9,6 +9,6 @@ return batch.read(group.each(3, function(_, k)
     local value, queue, state = store.value(KEYS[k]), KEYS[k + 1], store.state(KEYS[k + 2])
     local oldest = call("XRANGE", queue, "-", "+", "COUNT", "1")[1]
     local backlog = oldest and call("XLEN", queue) + state.surplus or 0
-    local age_ms = oldest and math.max(0, store.now_ms() - store.id(oldest[1])) or 0
+    local age_ms = oldest and math.max(0, require("clock").now_ms() - store.id(oldest[1])) or 0
     return { value, backlog, age_ms, state.applied, state.rejected }
 end))

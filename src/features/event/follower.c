@@ -116,7 +116,7 @@ static void on_timer(void *context)
 
 static void run_task(tl_task *task)
 {
-    tl_follower *follower = (tl_follower *)(void *)((char *)task - offsetof(tl_follower, task));
+    tl_follower *follower = TL_OWNER(tl_follower, task, task);
     tl_follower_lock(follower);
     follower->posted = false;
     tl_follower_unlock(follower);

@@ -87,7 +87,7 @@ static void decode(const tl_group *group, tl_unpack *result)
             result->failed = true;
     }
     if (read->found.failed)
-        tl_op_fail(&read->op, TALLIS_NO_RESOURCES, "out of memory");
+        tl_op_fail_memory(&read->op);
 }
 
 /* The oldest page may hold more than was asked for. */

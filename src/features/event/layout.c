@@ -49,14 +49,10 @@ void tl_event_key(tl_buffer *out, const tallis_client *client, tl_event_role rol
 
 void tl_event_declare(tl_request *request, const tl_op *op, tl_event_role first, tl_event_role last)
 {
-    tl_buffer key = {0};
     for (tl_event_role role = first; role <= last; role++) {
-        tl_buffer_clear(&key);
-        tl_event_key(&key, op->client, role, op->key);
-        tl_request_key(request, tl_buffer_slice(&key));
-        request->resp.failed |= key.failed;
+        tl_event_key(&request->name, op->client, role, op->key);
+        tl_request_named_key(request);
     }
-    tl_buffer_free(&key);
 }
 
 bool tl_event_counter_of(tl_buffer *key, const tallis_client *client, tl_slice queue)

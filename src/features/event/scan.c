@@ -1,55 +1,34 @@
 #include "features/event/scan.h"
 
+#include "engine/keys.h"
+#include "engine/kinds.h"
+
 #define KEYS_PER_PAGE "1000"
 
 /* Its key is the pattern. */
 typedef struct page_op {
-    tl_op op;
+    tl_reply_op base;
     tl_slice cursor;
-    tl_reply *reply;
 } page_op;
 
 static void encode(const tl_group *group, tl_request *request)
 {
     const page_op *page = (const page_op *)group->first;
-    const tl_slice words[] = {tl_text("SCAN"), page->cursor,     tl_text("MATCH"),
-                              page->op.key,    tl_text("COUNT"), tl_text(KEYS_PER_PAGE)};
+    const tl_slice words[] = {tl_text("SCAN"),   page->cursor,     tl_text("MATCH"),
+                              page->base.op.key, tl_text("COUNT"), tl_text(KEYS_PER_PAGE)};
     tl_buffer *out = tl_request_command(request, TL_COUNT(words));
     for (size_t i = 0; i < TL_COUNT(words); i++)
         tl_resp_bulk(out, words[i]);
 }
 
-static void read_page(const tl_group *group, tl_reply **replies, size_t count)
-{
-    (void)count;
-    page_op *page = (page_op *)group->first;
-    if (tl_reply_is_error(replies[0]))
-        tl_op_fail_reply(&page->op, tl_reply_text(replies[0]));
-    page->reply = replies[0];
-    replies[0] = NULL;
-}
-
-static void release(tl_op *op)
-{
-    tl_reply_free(((page_op *)op)->reply);
-}
-
-static const tl_kind page_kind = {
-    .size = sizeof(page_op), .encode = encode, .read = read_page, .release = release};
-
-static void put_pattern(tl_buffer *pattern, tl_slice stem)
-{
-    for (size_t i = 0; i < stem.size; i++) {
-        if (strchr("*?[]\\", stem.data[i]))
-            tl_buffer_put(pattern, tl_text("\\"));
-        tl_buffer_append(pattern, &stem.data[i], 1);
-    }
-    tl_buffer_put(pattern, tl_text("*"));
-}
+static const tl_kind page_kind = {.size = sizeof(page_op),
+                                  .encode = encode,
+                                  .read = tl_read_and_keep,
+                                  .release = tl_release_reply};
 
 static tl_slice cursor_after(const page_op *page)
 {
-    return page ? tl_reply_text(tl_reply_at(page->reply, 0)) : tl_text("0");
+    return page ? tl_reply_text(tl_reply_at(page->base.reply, 0)) : tl_text("0");
 }
 
 /* Replaces *page, which starts as NULL, with the next. */
@@ -61,12 +40,12 @@ static tallis_status turn(page_op **page, tl_pool *pool, const tl_address *prima
     if (!next)
         return status;
     next->cursor = cursor_after(*page);
-    next->op.pinned = primary;
-    status = tl_call(&next->op, error);
+    next->base.op.pinned = primary;
+    status = tl_call(&next->base.op, error);
     tl_op_free((tl_op *)*page);
     *page = next;
 
-    const tl_reply *queues = tl_reply_at(next->reply, 1);
+    const tl_reply *queues = tl_reply_at(next->base.reply, 1);
     for (size_t i = 0; i < tl_reply_count(queues); i++)
         tl_pool_notice(pool, tl_reply_text(tl_reply_at(queues, i)));
     return status;
@@ -76,7 +55,8 @@ tallis_status tl_event_scan(tl_pool *pool, const tl_address *primary, tl_slice s
                             tallis_error *error)
 {
     tl_buffer pattern = {0};
-    put_pattern(&pattern, stem);
+    tl_glob_put_literal(&pattern, stem);
+    tl_buffer_put(&pattern, tl_text("*"));
     page_op *page = NULL;
     tallis_status status = pattern.failed ? tl_fail_memory(error) : TALLIS_OK;
     while (status == TALLIS_OK && !(page && tl_slice_is(cursor_after(page), "0"))) {

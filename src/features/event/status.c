@@ -56,10 +56,9 @@ tl_event_status *tl_event_status_new(tallis_client *client, const char *name, ta
 tallis_status tallis_event_status(tallis_client *client, const char *name, tallis_event_info *info,
                                   tallis_error *error)
 {
-    if (info && info->size < sizeof info->size)
-        return tl_fail(error, TALLIS_INVALID, "set the info's `size` field to its sizeof");
-    tallis_status status;
-    tl_event_status *read = tl_event_status_new(client, name, &status, error);
+    tallis_status status = tl_sized_check(info, error);
+    tl_event_status *read =
+        status == TALLIS_OK ? tl_event_status_new(client, name, &status, error) : NULL;
     if (!read)
         return status;
     status = tl_call(&read->op, error);

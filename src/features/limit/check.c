@@ -1,6 +1,5 @@
 #include "features/limit/check.h"
 
-#include "features/limit/key.h"
 #include "features/limit/policy.h"
 #include "features/limit/wire.h"
 #include "scripts.h"
@@ -78,8 +77,8 @@ tl_limit_check *tl_limit_check_new(tallis_client *client, const char *name, tl_l
     if (*status != TALLIS_OK)
         return NULL;
     tl_limit_check *check =
-        tl_limit_op_new(client, action == TL_LIMIT_PEEK ? &peek_kind : &write_kind, name,
-                        given.rule_count * sizeof *given.rules, status, error);
+        tl_op_new_with(client, action == TL_LIMIT_PEEK ? &peek_kind : &write_kind, TL_LIMIT_STEM,
+                       name, given.rule_count * sizeof *given.rules, status, error);
     if (!check)
         return NULL;
 

@@ -4,7 +4,11 @@
 
 #include <tallis/limit.h>
 
+#include "engine/keys.h"
 #include "engine/op.h"
+
+/* Comes between the prefix and the name in a limiter's key. */
+#define TL_LIMIT_STEM TL_OWN_KEYS "limit:"
 
 /* The numbers are those of lua/limit_decide.lua. */
 typedef enum tl_limit_action {

@@ -104,7 +104,7 @@ static bool sleep_in_line(tl_limit_waiter *waiter)
     }
     if (!waiter->line) {
         if (!(waiter->line = line_for(all, waiter->check))) {
-            tl_op_fail(op, TALLIS_NO_RESOURCES, "out of memory");
+            tl_op_fail_memory(op);
             return false;
         }
         DL_APPEND2(waiter->line->first, waiter, ahead, behind);

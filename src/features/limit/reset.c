@@ -2,7 +2,7 @@
 #include <tallis/limit.h>
 
 #include "engine/kinds.h"
-#include "features/limit/key.h"
+#include "features/limit/check.h"
 #include "scripts.h"
 
 /* A second run would forget the calls that came between the two, so it needs a receipt too. */
@@ -18,7 +18,7 @@ static const tl_kind reset_kind = {
 tallis_status tallis_limit_reset(tallis_client *client, const char *name, tallis_error *error)
 {
     tallis_status status;
-    tl_op *op = tl_limit_op_new(client, &reset_kind, name, 0, &status, error);
+    tl_op *op = tl_op_new_with(client, &reset_kind, TL_LIMIT_STEM, name, 0, &status, error);
     return op ? tl_call_done(op, error) : status;
 }
 
@@ -26,6 +26,6 @@ tallis_status tallis_limit_reset_async(tallis_client *client, const char *name,
                                        tallis_done_fn *callback, void *context, tallis_error *error)
 {
     tallis_status status;
-    tl_op *op = tl_limit_op_new(client, &reset_kind, name, 0, &status, error);
+    tl_op *op = tl_op_new_with(client, &reset_kind, TL_LIMIT_STEM, name, 0, &status, error);
     return op ? tl_submit(op, (tl_callback *)callback, context, error) : status;
 }

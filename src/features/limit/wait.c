@@ -1,15 +1,14 @@
 /* The calls that wait for a permit. */
-#include <errno.h>
-#include <semaphore.h>
 #include <stdlib.h>
 
 #include "base/arguments.h"
+#include "base/thread.h"
 #include "engine/client.h"
 #include "features/limit/lines.h"
 
 typedef struct blocked_call {
     tl_limit_waiter waiter;
-    sem_t finished;
+    tl_latch finished;
 } blocked_call;
 
 typedef struct queued_call {
@@ -33,21 +32,18 @@ static tallis_status prepare(tl_limit_waiter *waiter, tallis_client *client, con
 
 static void unblock(tl_limit_waiter *waiter)
 {
-    sem_post(&((blocked_call *)waiter)->finished);
+    tl_latch_open(&((blocked_call *)waiter)->finished);
 }
 
 static void block(blocked_call *call)
 {
     tallis_error failure;
-    sem_init(&call->finished, 0, 0);
     if (tl_limit_waiter_start(&call->waiter, &failure) == TALLIS_OK) {
-        while (sem_wait(&call->finished) != 0 && errno == EINTR)
-            continue;
+        tl_latch_await(&call->finished);
         tl_limit_waiter_end(&call->waiter);
     } else {
         tl_op_fail(&call->waiter.check->op, failure.status, "%s", failure.message);
     }
-    sem_destroy(&call->finished);
 }
 
 tallis_status tallis_limit_wait(tallis_client *client, const char *name,
@@ -67,7 +63,7 @@ tallis_status tallis_limit_wait(tallis_client *client, const char *name,
 
 static void deliver(tl_task *task)
 {
-    queued_call *call = (queued_call *)(void *)((char *)task - offsetof(queued_call, delivery));
+    queued_call *call = TL_OWNER(queued_call, delivery, task);
     tl_limit_check *check = call->waiter.check;
     tallis_error failure;
     if (call->callback)

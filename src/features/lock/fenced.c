@@ -35,7 +35,7 @@ static void encode(const tl_group *group, tl_request *request)
     bool checks =
         lock && (!tl_client_is_cluster(op->client) || tl_slot_of(lock->key) == tl_slot_of(op->key));
     tl_request_key(request, op->key);
-    tl_lock_declare_beside(request, op->client, "lock-guard", op->key);
+    tl_request_key_beside(request, op->client, "lock-guard", op->key);
     if (checks)
         tl_request_key(request, lock->key);
 
@@ -65,7 +65,7 @@ static void decode(const tl_group *group, tl_unpack *result)
         if (access->value)
             memcpy(access->value, value.data, value.size);
         else
-            tl_op_fail(&access->op, TALLIS_NO_RESOURCES, "out of memory");
+            tl_op_fail_memory(&access->op);
     }
 }
 

@@ -19,7 +19,7 @@ static void encode(const tl_group *group, tl_request *request)
 {
     const tl_op *op = group->first;
     tl_request_key(request, op->key);
-    tl_lock_declare_beside(request, op->client, "lock", op->key);
+    tl_request_key_beside(request, op->client, "lock", op->key);
     tl_pack_bool(&request->args, true);
 }
 

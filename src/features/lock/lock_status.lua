@@ -8,7 +8,7 @@ local call = group.call
 
 return batch.read(group.each(2, function(_, k)
     local key, ledger = KEYS[k], KEYS[k + 1]
-    local now = layout.now_ms()
+    local now = require("clock").now_ms()
     local waiters = call("ZCOUNT", ledger, layout.PLACES + now + 1, layout.TICKETS - 1)
     local holder = call("GET", key)
     local permits = holder and layout.permits(holder)

@@ -15,26 +15,13 @@ static void await_zero(atomic_uint *count)
         tl_futex_wait(count, left, TL_NEVER);
 }
 
-typedef struct marker {
-    tl_task task;
-    atomic_uint ahead;
-} marker;
-
-static void reach(tl_task *task)
-{
-    tl_locks_count_down(&((marker *)task)->ahead);
-}
-
 /* The engine does not know of the releases that went straight to the callback thread. */
 static tallis_status flush(tl_part *part, tallis_error *error)
 {
     (void)error;
     tl_locks *locks = (tl_locks *)part;
-    if (!tl_on_callback_thread(locks->client)) {
-        marker last = {.task.run = reach, .ahead = 2};
-        tl_task_post(locks->client, &last.task);
-        await_zero(&last.ahead);
-    }
+    if (!tl_on_callback_thread(locks->client))
+        tl_tasks_await(locks->client);
     return TALLIS_OK;
 }
 

@@ -9,7 +9,7 @@ tallis_status tl_loss_prepare(tl_locks *locks, tallis_error *error)
 
 static void tell(tl_task *task)
 {
-    tallis_lock *lock = TL_LOCK_OF(task, loss);
+    tallis_lock *lock = TL_OWNER(tallis_lock, loss, task);
     tl_locks *locks = lock->locks;
     tl_thread_serves(locks->client);
     pthread_mutex_lock(&locks->mutex);

@@ -46,7 +46,7 @@ tallis_status tallis_lock_release(tallis_lock *lock, tallis_error *error)
 
 static void call_back(tl_task *task)
 {
-    tallis_lock *lock = TL_LOCK_OF(task, answer);
+    tallis_lock *lock = TL_OWNER(tallis_lock, answer, task);
     tl_locks *locks = lock->locks;
     const tallis_error *error = lock->failure.status != TALLIS_OK ? &lock->failure : NULL;
     if (lock->on_release)

@@ -35,33 +35,15 @@ tl_slice tl_lock_name_in(const tallis_client *client, tl_slice key)
     return key;
 }
 
-/* Declares the key that was just written to the end of the arguments, and takes it from there. */
-static void declare_from(tl_request *request, size_t start)
-{
-    tl_buffer *args = &request->args;
-    if (!args->failed)
-        tl_request_key(request, (tl_slice){args->data + start, args->size - start});
-    args->size = start;
-}
-
-void tl_lock_declare_beside(tl_request *request, const tallis_client *client, const char *role,
-                            tl_slice key)
-{
-    size_t start = request->args.size;
-    tl_key_beside(&request->args, client, role, key);
-    declare_from(request, start);
-}
-
 static void declare_keys(tl_request *request, const tl_op *op)
 {
     if (request->keys == 0) {
-        size_t start = request->args.size;
-        tl_key_in_slot(&request->args, op->client, "lock-token",
+        tl_key_in_slot(&request->name, op->client, "lock-token",
                        tl_client_is_cluster(op->client) ? tl_slot_of(op->key) : 0);
-        declare_from(request, start);
+        tl_request_named_key(request);
     }
     tl_request_key(request, op->key);
-    tl_lock_declare_beside(request, op->client, "lock", op->key);
+    tl_request_key_beside(request, op->client, "lock", op->key);
 }
 
 static void encode(const tl_group *group, tl_request *request)

@@ -54,10 +54,6 @@ tl_lock_request *tl_lock_request_new(tallis_client *client, tl_lock_verb verb, t
 tallis_status tl_lock_key(tl_buffer *key, const tallis_client *client, const char *name,
                           tallis_error *error);
 
-/* Declares the script's key for the helper of `key` that has this role. */
-void tl_lock_declare_beside(tl_request *request, const tallis_client *client, const char *role,
-                            tl_slice key);
-
 /* The arguments of a "%.*s" for the name of the lock whose key this is. */
 #define TL_SHOW_LOCK(client, key) TL_SHOW_NAME(tl_lock_name_in(client, key))
 tl_slice tl_lock_name_in(const tallis_client *client, tl_slice key);

@@ -96,7 +96,8 @@ struct tallis_lock {
     bool queued;      /* the server has said that it does */
     bool nudged;      /* there is news that its op may be too early for */
     unsigned stale_grants;
-    atomic_uint outcome; /* for a blocked caller */
+    bool granted;
+    tl_latch answered; /* for a blocked caller */
     tallis_lock_fn *callback;
     void *context;
     tl_task answer; /* of the wait, and later of the release */
@@ -123,10 +124,6 @@ static inline tl_slice tl_lock_owner_of(const tallis_lock *lock)
 {
     return (tl_slice){lock->owner.text, lock->owner.size};
 }
-
-/* The handle that has `task` as this member. */
-#define TL_LOCK_OF(task, member)                                                                   \
-    ((tallis_lock *)(void *)((char *)(task)-offsetof(tallis_lock, member)))
 
 #define TL_SHOW_HANDLE(lock) TL_SHOW_LOCK((lock)->locks->client, (lock)->key)
 

@@ -19,13 +19,6 @@ enum {
     STALE_GRANTS_MAX = 2
 };
 
-enum outcome {
-    PENDING,
-    PARKED,
-    GRANTED,
-    FAILED
-};
-
 static tl_time place_of(const tallis_lock *lock)
 {
     return lock->deadline ? TL_MIN(lock->terms.lease, PLACE_MAX) : 0;
@@ -33,9 +26,9 @@ static tl_time place_of(const tallis_lock *lock)
 
 static void call_back(tl_task *task)
 {
-    tallis_lock *lock = TL_LOCK_OF(task, answer);
+    tallis_lock *lock = TL_OWNER(tallis_lock, answer, task);
     tl_locks *locks = lock->locks;
-    if (lock->outcome == GRANTED) {
+    if (lock->granted) {
         lock->callback(lock->context, NULL, lock);
     } else {
         lock->callback(lock->context, &lock->failure, NULL);
@@ -45,19 +38,18 @@ static void call_back(tl_task *task)
 }
 
 /* The caller may free the handle at once, so this is the last use of it. */
-static void answer(tallis_lock *lock, enum outcome outcome)
+static void answer(tallis_lock *lock, bool granted)
 {
-    if (lock->callback) {
-        lock->outcome = outcome;
+    lock->granted = granted;
+    if (lock->callback)
         tl_lock_post(lock, &lock->answer, call_back);
-    } else if (atomic_exchange(&lock->outcome, outcome) == PARKED) {
-        tl_futex_wake(&lock->outcome);
-    }
+    else
+        tl_latch_open(&lock->answered);
 }
 
 void tl_waiter_grant(tallis_lock *lock)
 {
-    answer(lock, GRANTED);
+    answer(lock, true);
 }
 
 /* Ends the wait with lock->failure. An op that is under way leaves when it is back. */
@@ -66,7 +58,7 @@ static void give_up(tallis_lock *lock)
     tl_lock_move(lock, TL_LOCK_ENDED);
     if (lock->entered && !lock->busy)
         tl_lock_leave_later(lock, false);
-    answer(lock, FAILED);
+    answer(lock, false);
 }
 
 void tl_waiter_cancel(tallis_lock *lock)
@@ -275,9 +267,6 @@ tallis_status tl_waiter_block(tallis_lock *lock, tl_lock_request *own, tallis_er
         tl_call(&own->op, NULL);
         finish_take(&own->op);
     }
-    unsigned outcome = PENDING;
-    atomic_compare_exchange_strong(&lock->outcome, &outcome, PARKED);
-    while (lock->outcome == PARKED)
-        tl_futex_wait(&lock->outcome, PARKED, TL_NEVER);
-    return lock->outcome == GRANTED ? TALLIS_OK : tl_fail_as(error, &lock->failure);
+    tl_latch_await(&lock->answered);
+    return lock->granted ? TALLIS_OK : tl_fail_as(error, &lock->failure);
 }

@@ -5,6 +5,7 @@
 
 #include "base/arguments.h"
 #include "engine/client.h"
+#include "engine/keys.h"
 
 struct tl_source {
     tl_source *next;
@@ -42,11 +43,10 @@ static const tl_subscription_type source_type = {
 /* In a pattern the prefix stands for itself, whatever characters it has. */
 static void write_whole_name(tl_buffer *out, const tl_source *source)
 {
-    for (const char *at = source->prefix; *at; at++) {
-        if (source->is_pattern && strchr("*?[]\\", *at))
-            tl_buffer_put(out, tl_text("\\"));
-        tl_buffer_append(out, at, 1);
-    }
+    if (source->is_pattern)
+        tl_glob_put_literal(out, tl_text(source->prefix));
+    else
+        tl_buffer_put(out, tl_text(source->prefix));
     tl_buffer_put(out, tl_text(source->name));
 }
 

@@ -2,15 +2,12 @@
  * never tried twice, and a server that refuses writes still passes messages on. */
 #include <tallis/pubsub.h>
 
-#include "base/arguments.h"
-#include "engine/client.h"
-#include "engine/keys.h"
 #include "engine/kinds.h"
 #include "engine/refusal.h"
 
 /* Its key is the channel, its extra bytes are the payload, and its value counts the receivers. */
 typedef struct publish_op {
-    tl_int_op base;
+    tl_op op;
     bool sharded;
     size_t size;
 } publish_op;
@@ -20,8 +17,8 @@ static void encode(const tl_group *group, tl_request *request)
     TL_EACH (publish_op, publish, group) {
         tl_buffer *out = tl_request_command(request, 3);
         tl_resp_bulk(out, publish->sharded ? tl_text("SPUBLISH") : tl_text("PUBLISH"));
-        tl_resp_bulk(out, publish->base.op.key);
-        tl_resp_bulk(out, (tl_slice){tl_op_extra(&publish->base.op), publish->size});
+        tl_resp_bulk(out, publish->op.key);
+        tl_resp_bulk(out, (tl_slice){tl_op_extra(&publish->op), publish->size});
     }
 }
 
@@ -35,8 +32,8 @@ static void fail(publish_op *publish, tl_slice text)
         status = TALLIS_SERVER_ERROR;
         text = tl_text(publish->sharded ? "sharded channels need Redis 7" : "PUBLISH is disabled");
     }
-    tl_op_fail(&publish->base.op, status, "channel '%.*s': %.*s",
-               TL_SHOW_NAME(publish->base.op.key), TL_SHOW(text));
+    tl_op_fail(&publish->op, status, "channel '%.*s': %.*s", TL_SHOW_NAME(publish->op.key),
+               TL_SHOW(text));
 }
 
 static void read_replies(const tl_group *group, tl_reply **replies, size_t count)
@@ -47,7 +44,7 @@ static void read_replies(const tl_group *group, tl_reply **replies, size_t count
         if (tl_reply_is_error(reply))
             fail(publish, tl_reply_text(reply));
         else
-            publish->base.value = tl_reply_int(reply);
+            publish->op.value = tl_reply_int(reply);
     }
 }
 
@@ -73,30 +70,16 @@ static tallis_status check_payload(tl_slice payload, tallis_error *error)
 static publish_op *new_publish(tallis_client *client, const char *channel, bool sharded,
                                tl_slice payload, tallis_status *status, tallis_error *error)
 {
-    tl_slice name;
-    *status = tl_client_check(client, error);
-    if (*status == TALLIS_OK)
-        *status = tl_name_check(channel, &name, error);
-    if (*status == TALLIS_OK)
-        *status = check_payload(payload, error);
-    if (*status != TALLIS_OK)
-        return NULL;
-
-    tl_buffer key = {0};
-    tl_key_named(&key, client, name);
-    publish_op *publish = NULL;
-    if (key.failed)
-        *status = tl_fail_memory(error);
-    else
-        publish =
-            tl_op_new_at(client, &publish_kind, tl_buffer_slice(&key), payload.size, status, error);
-    tl_buffer_free(&key);
+    *status = check_payload(payload, error);
+    publish_op *publish = *status == TALLIS_OK ? tl_op_new_with(client, &publish_kind, "", channel,
+                                                                payload.size, status, error)
+                                               : NULL;
     if (!publish)
         return NULL;
     publish->sharded = sharded;
     publish->size = payload.size;
     if (payload.size > 0)
-        memcpy(tl_op_extra(&publish->base.op), payload.data, payload.size);
+        memcpy(tl_op_extra(&publish->op), payload.data, payload.size);
     return publish;
 }
 
@@ -105,7 +88,7 @@ static tallis_status call(tallis_client *client, const char *channel, bool shard
 {
     tallis_status status;
     publish_op *publish = new_publish(client, channel, sharded, payload, &status, error);
-    return publish ? tl_call_int(&publish->base, receivers, error) : status;
+    return publish ? tl_call_int(&publish->op, receivers, error) : status;
 }
 
 static tallis_status submit(tallis_client *client, const char *channel, bool sharded,
@@ -114,7 +97,7 @@ static tallis_status submit(tallis_client *client, const char *channel, bool sha
 {
     tallis_status status;
     publish_op *publish = new_publish(client, channel, sharded, payload, &status, error);
-    return publish ? tl_submit(&publish->base.op, (tl_callback *)callback, context, error) : status;
+    return publish ? tl_submit(&publish->op, (tl_callback *)callback, context, error) : status;
 }
 
 tallis_status tallis_pubsub_publish(tallis_client *client, const char *channel, const void *payload,

@@ -1,5 +1,6 @@
 #include "features/seq/blocks.h"
 
+#include "engine/kinds.h"
 #include "features/seq/draw.h"
 
 static void end_prefetch(tl_sequence *sequence)
@@ -51,7 +52,6 @@ typedef struct order {
     tl_op op;
     tl_sequence *sequence;
     int64_t block;
-    int64_t number;
 } order;
 
 static void step(tl_op *op, tl_op *children)
@@ -61,30 +61,25 @@ static void step(tl_op *op, tl_op *children)
     if (children) {
         sequence->queued--;
         if (!tl_op_fail_as(op, children))
-            own->number = ((tl_seq_draw *)children)->number;
+            op->value = children->value;
         return;
     }
     if (sequence->queued == 0 && sequence->raising == 0 &&
-        tl_seq_blocks_take(sequence, own->block, &own->number))
+        tl_seq_blocks_take(sequence, own->block, &op->value))
         return;
 
     tallis_status status;
     tl_seq_draw *draw = tl_seq_draw_new(sequence, &status, NULL);
     if (!draw) {
-        tl_op_fail(op, status, "out of memory");
+        tl_op_fail_memory(op);
         return;
     }
     draw->block = own->block;
     sequence->queued++;
-    tl_op_spawn(op, &draw->op);
+    tl_op_adopt(op, &draw->op);
 }
 
-static void notify(tl_op *op, const tallis_error *error)
-{
-    ((tallis_int_fn *)op->callback)(op->context, error, ((order *)op)->number);
-}
-
-static const tl_kind order_kind = {.size = sizeof(order), .step = step, .notify = notify};
+static const tl_kind order_kind = {.size = sizeof(order), .step = step, .notify = tl_notify_int};
 
 tallis_status tl_seq_blocks_submit(tl_sequence *sequence, int64_t block, tallis_int_fn *callback,
                                    void *context, tallis_error *error)

@@ -89,7 +89,7 @@ static int64_t share_out(const tl_group *group, int64_t value)
 {
     TL_EACH (tl_seq_draw, draw, group) {
         if (advance(&value, draw->step))
-            draw->number = value - (draw->run - 1);
+            draw->op.value = value - (draw->run - 1);
         else
             tl_op_fail(&draw->op, TALLIS_OVERFLOW,
                        "sequence '%.*s' is at %" PRId64 ", and the numbers asked for do not fit in "
@@ -107,8 +107,8 @@ static void restock(const tl_group *group, tl_seq_stock *stock, int64_t before, 
     bool added = tl_seq_stock_add(stock, before, after);
     TL_EACH (tl_seq_draw, draw, group) {
         bool wants_one = draw->step > 0 && draw->op.status == TALLIS_OK;
-        if (wants_one && !(added && tl_seq_stock_take_one(stock, &draw->number)))
-            tl_op_fail(&draw->op, TALLIS_NO_RESOURCES, "out of memory");
+        if (wants_one && !(added && tl_seq_stock_take_one(stock, &draw->op.value)))
+            tl_op_fail_memory(&draw->op);
     }
     pthread_mutex_unlock(&stock->mutex);
 }
@@ -150,7 +150,7 @@ static void decode(const tl_group *group, tl_unpack *result)
 
 static void notify(tl_op *op, const tallis_error *error)
 {
-    ((tallis_int_fn *)op->callback)(op->context, error, error ? 0 : ((tl_seq_draw *)op)->number);
+    ((tallis_int_fn *)op->callback)(op->context, error, error ? 0 : op->value);
 }
 
 static const tl_kind draw_kind = {

@@ -5,6 +5,7 @@
 #include "engine/op.h"
 #include "features/seq/sequence.h"
 
+/* Its value is the first number of the run. */
 typedef struct tl_seq_draw {
     tl_op op;
     tl_sequence *sequence;
@@ -14,8 +15,6 @@ typedef struct tl_seq_draw {
     /* If not 0, what it takes joins the stock, with a block more if that is low, and the caller
      * gets the lowest number there. */
     int64_t block;
-
-    int64_t number; /* the result: the first of the run */
 
     /* Of the group that it is first in. */
     uint64_t ticket;

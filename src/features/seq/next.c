@@ -4,6 +4,7 @@
 
 #include "base/arguments.h"
 #include "base/random.h"
+#include "engine/kinds.h"
 #include "features/seq/blocks.h"
 #include "features/seq/draw.h"
 
@@ -56,15 +57,6 @@ static tl_seq_draw *new_reserve(tallis_client *client, const char *name, int64_t
     return draw;
 }
 
-static tallis_status call(tl_seq_draw *draw, int64_t *number, tallis_error *error)
-{
-    tallis_status status = tl_call(&draw->op, error);
-    if (number && status == TALLIS_OK)
-        *number = draw->number;
-    tl_op_free(&draw->op);
-    return status;
-}
-
 tallis_status tallis_seq_next(tallis_client *client, const char *name, int64_t *number,
                               tallis_error *error)
 {
@@ -84,7 +76,7 @@ tallis_status tallis_seq_next_with(tallis_client *client, const char *name,
     if (given.block > 0 && tl_seq_blocks_take(sequence, given.block, number ? number : &unwanted))
         return TALLIS_OK;
     tl_seq_draw *draw = new_next(sequence, &given, &status, error);
-    return draw ? call(draw, number, error) : status;
+    return draw ? tl_call_int(&draw->op, number, error) : status;
 }
 
 tallis_status tallis_seq_next_async(tallis_client *client, const char *name,
@@ -107,7 +99,7 @@ tallis_status tallis_seq_reserve(tallis_client *client, const char *name, int64_
 {
     tallis_status status;
     tl_seq_draw *draw = new_reserve(client, name, count, &status, error);
-    return draw ? call(draw, first, error) : status;
+    return draw ? tl_call_int(&draw->op, first, error) : status;
 }
 
 tallis_status tallis_seq_reserve_async(tallis_client *client, const char *name, int64_t count,

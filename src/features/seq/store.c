@@ -2,15 +2,15 @@
 #include <inttypes.h>
 #include <tallis/seq.h>
 
-#include "engine/op.h"
+#include "engine/kinds.h"
 #include "features/seq/sequence.h"
 #include "scripts.h"
 
+/* Its value is what a raise left in the key, or whether a creation happened. */
 typedef struct store {
     tl_op op;
     tl_sequence *raised; /* NULL for a creation */
-    int64_t value;
-    int64_t result; /* what a raise left in the key, or whether a creation happened */
+    int64_t operand;
 } store;
 
 static void encode(const tl_group *group, tl_request *request)
@@ -18,7 +18,7 @@ static void encode(const tl_group *group, tl_request *request)
     const store *own = (const store *)group->first;
     tl_request_key(request, own->op.key);
     tl_pack_array(&request->args, 2);
-    tl_pack_decimal(&request->args, own->value);
+    tl_pack_decimal(&request->args, own->operand);
     tl_pack_bool(&request->args, own->raised != NULL);
 }
 
@@ -26,18 +26,13 @@ static void decode(const tl_group *group, tl_unpack *result)
 {
     store *own = (store *)group->first;
     tl_unpack_array(result);
-    own->result = tl_unpack_bool(result);
+    own->op.value = tl_unpack_bool(result);
     if (!own->raised)
         return;
-    own->result = tl_unpack_int(result);
+    own->op.value = tl_unpack_int(result);
     own->raised->owes_report = false;
     tl_seq_stock_discard(&own->raised->stock);
     tl_seq_ledger_overtake(&own->raised->ledger);
-}
-
-static void notify(tl_op *op, const tallis_error *error)
-{
-    ((tallis_int_fn *)op->callback)(op->context, error, ((store *)op)->result);
 }
 
 static void release(tl_op *op)
@@ -53,7 +48,7 @@ static const tl_kind store_kind = {
     .script = &tl_script_seq_store,
     .encode = encode,
     .decode = decode,
-    .notify = notify,
+    .notify = tl_notify_int,
     .release = release,
 };
 
@@ -62,7 +57,7 @@ static store *new_store(tallis_client *client, const char *name, int64_t value,
 {
     store *made = tl_op_new(client, &store_kind, name, status, error);
     if (made) {
-        made->value = value;
+        made->operand = value;
         made->op.weight = 3;
     }
     return made;
@@ -101,7 +96,7 @@ tallis_status tallis_seq_create(tallis_client *client, const char *name, int64_t
         return status;
     status = tl_call(&made->op, error);
     if (created && status == TALLIS_OK)
-        *created = made->result != 0;
+        *created = made->op.value != 0;
     tl_op_free(&made->op);
     return status;
 }
@@ -119,13 +114,7 @@ tallis_status tallis_seq_raise(tallis_client *client, const char *name, int64_t 
 {
     tallis_status status;
     store *made = new_raise(client, name, floor, &status, error);
-    if (!made)
-        return status;
-    status = tl_call(&made->op, error);
-    if (value && status == TALLIS_OK)
-        *value = made->result;
-    tl_op_free(&made->op);
-    return status;
+    return made ? tl_call_int(&made->op, value, error) : status;
 }
 
 tallis_status tallis_seq_raise_async(tallis_client *client, const char *name, int64_t floor,

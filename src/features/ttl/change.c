@@ -1,4 +1,5 @@
 /* The calls that make one atomic step, which may have just one change. */
+#include "base/arguments.h"
 #include "engine/client.h"
 #include "engine/kinds.h"
 #include "features/ttl/edits.h"
@@ -34,7 +35,7 @@ static const tl_kind atomic_kind = {
 static tl_op *new_atomic(tallis_client *client, const tallis_ttl_change *changes, size_t count,
                          tallis_status *status, tallis_error *error)
 {
-    *status = tl_ttl_list_check(changes, count, TALLIS_TTL_ATOMIC_MAX, error);
+    *status = tl_list_check(changes, count, TALLIS_TTL_ATOMIC_MAX, error);
     if (*status != TALLIS_OK)
         return NULL;
     size_t size = 0;
@@ -68,7 +69,7 @@ tallis_status tallis_ttl_change_atomic_async(tallis_client *client,
 
 static tallis_bytes key_of(const char *name)
 {
-    return (tallis_bytes){name, name ? strnlen(name, TALLIS_NAME_MAX + 1) : 0};
+    return (tallis_bytes){name, tl_name_of(name).size};
 }
 
 tallis_status tallis_ttl_store(tallis_client *client, const char *name, const void *value,

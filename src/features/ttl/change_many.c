@@ -1,4 +1,5 @@
 /* Changes that travel together and succeed or fail one by one. */
+#include "base/arguments.h"
 #include "features/ttl/edits.h"
 
 /* A long list is sent a slice at a time, so that other calls do not queue behind all of it. */
@@ -55,7 +56,7 @@ static const tl_kind many_kind = {.size = sizeof(many_op), .step = step, .notify
 static many_op *new_many(tallis_client *client, const tallis_ttl_change *changes, size_t count,
                          tallis_status *status, tallis_error *error)
 {
-    *status = tl_ttl_list_check(changes, count, TALLIS_TTL_MANY_MAX, error);
+    *status = tl_list_check(changes, count, TALLIS_TTL_MANY_MAX, error);
     if (*status != TALLIS_OK)
         return NULL;
     return tl_ttl_edits_new(client, &many_kind, changes, count, count * sizeof(tallis_status),

@@ -9,22 +9,6 @@
 /* The year 2170. A later time is in the wrong unit. */
 #define LATEST_TIME_MS (2 * TL_DURATION_MAX_MS)
 
-static tallis_status check_key(tallis_bytes key, tallis_error *error)
-{
-    if (!key.data || key.size == 0)
-        return tl_fail(error, TALLIS_INVALID, "the name is empty");
-    if (key.size > TALLIS_NAME_MAX)
-        return tl_fail(error, TALLIS_INVALID, "the name is over %d bytes", TALLIS_NAME_MAX);
-    return TALLIS_OK;
-}
-
-tallis_status tl_ttl_list_check(const void *items, size_t count, size_t most, tallis_error *error)
-{
-    if (count > most || (count > 0 && !items))
-        return tl_fail(error, TALLIS_INVALID, "the list is NULL or longer than %zu", most);
-    return TALLIS_OK;
-}
-
 static tallis_status check_bytes(const tallis_ttl_change *change, tallis_error *error)
 {
     if ((unsigned)change->action > TALLIS_TTL_CLEAR)
@@ -34,7 +18,7 @@ static tallis_status check_bytes(const tallis_ttl_change *change, tallis_error *
     if (change->value.size > TALLIS_TTL_VALUE_MAX || (change->value.size && !change->value.data))
         return tl_fail(error, TALLIS_INVALID, "the value is NULL or over %d bytes",
                        TALLIS_TTL_VALUE_MAX);
-    return check_key(change->key, error);
+    return tl_key_check((tl_slice){change->key.data, change->key.size}, error);
 }
 
 static tallis_status check_time(int64_t time_ms, bool absolute, tallis_error *error)

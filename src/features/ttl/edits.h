@@ -37,7 +37,4 @@ static inline void *tl_ttl_edits_spare(const tl_ttl_edits *edits)
  * failed the parent, if there is no memory. */
 bool tl_ttl_spawn_write(tl_op *parent, const tl_ttl_edit *items, size_t count);
 
-/* Refuses a list that is NULL or has more than `most` items. */
-tallis_status tl_ttl_list_check(const void *items, size_t count, size_t most, tallis_error *error);
-
 #endif

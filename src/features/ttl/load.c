@@ -3,12 +3,11 @@
 #include <tallis/ttl.h>
 
 #include "base/arguments.h"
-#include "engine/op.h"
+#include "engine/kinds.h"
 
 typedef struct load_op {
-    tl_op op;
+    tl_reply_op base;
     int64_t renew_ms;
-    tl_reply *reply;
 } load_op;
 
 static void encode(const tl_group *group, tl_request *request)
@@ -17,7 +16,7 @@ static void encode(const tl_group *group, tl_request *request)
     bool renews = load->renew_ms > 0;
     tl_buffer *out = tl_request_command(request, renews ? 4 : 2);
     tl_resp_bulk(out, tl_text(renews ? "GETEX" : "GET"));
-    tl_resp_bulk(out, load->op.key);
+    tl_resp_bulk(out, load->base.op.key);
     if (renews) {
         tl_resp_bulk(out, tl_text("PX"));
         tl_resp_int(out, load->renew_ms);
@@ -26,28 +25,17 @@ static void encode(const tl_group *group, tl_request *request)
 
 static void read_value(const tl_group *group, tl_reply **replies, size_t count)
 {
-    (void)count;
-    load_op *load = (load_op *)group->first;
-    if (tl_reply_is_error(replies[0])) {
-        tl_op_fail_reply(&load->op, tl_reply_text(replies[0]));
-    } else if (tl_reply_type_of(replies[0]) == TL_REPLY_NIL) {
-        tl_op_fail(&load->op, TALLIS_NOT_FOUND, "there is no key '%.*s'",
-                   TL_SHOW_NAME(load->op.key));
-    } else {
-        load->reply = replies[0];
-        replies[0] = NULL;
-    }
+    if (tl_reply_type_of(replies[0]) == TL_REPLY_NIL)
+        tl_op_fail(group->first, TALLIS_NOT_FOUND, "there is no key '%.*s'",
+                   TL_SHOW_NAME(group->first->key));
+    else
+        tl_read_and_keep(group, replies, count);
 }
 
 static void notify(tl_op *op, const tallis_error *error)
 {
-    tl_slice value = tl_reply_text(((load_op *)op)->reply);
-    ((tallis_ttl_load_fn *)op->callback)(op->context, error, error ? NULL : value.data, value.size);
-}
-
-static void release(tl_op *op)
-{
-    tl_reply_free(((load_op *)op)->reply);
+    tl_slice value = error ? (tl_slice){0} : tl_reply_text(((tl_reply_op *)op)->reply);
+    ((tallis_ttl_load_fn *)op->callback)(op->context, error, value.data, value.size);
 }
 
 static const tl_kind load_kind = {
@@ -55,7 +43,7 @@ static const tl_kind load_kind = {
     .encode = encode,
     .read = read_value,
     .notify = notify,
-    .release = release,
+    .release = tl_release_reply,
 };
 
 static const tl_kind renew_kind = {
@@ -64,7 +52,7 @@ static const tl_kind renew_kind = {
     .encode = encode,
     .read = read_value,
     .notify = notify,
-    .release = release,
+    .release = tl_release_reply,
 };
 
 static load_op *new_load(tallis_client *client, const char *name, int64_t renew_ms,
@@ -81,10 +69,9 @@ static load_op *new_load(tallis_client *client, const char *name, int64_t renew_
 
 static tallis_status hand_over(tl_slice found, char **value, size_t *size, tallis_error *error)
 {
-    *value = malloc(found.size + 1);
+    *value = tl_slice_copy(found);
     if (!*value)
         return tl_fail_memory(error);
-    memcpy(*value, found.data, found.size + 1);
     if (size)
         *size = found.size;
     return TALLIS_OK;
@@ -94,16 +81,16 @@ tallis_status tallis_ttl_load(tallis_client *client, const char *name, int64_t r
                               char **value, size_t *size, tallis_error *error)
 {
     if (!value)
-        return tl_fail(error, TALLIS_INVALID, "the pointer for the value is NULL");
+        return tl_fail(error, TALLIS_INVALID, "the place for the value is NULL");
     *value = NULL;
     tallis_status status;
     load_op *load = new_load(client, name, renew_ms, &status, error);
     if (!load)
         return status;
-    status = tl_call(&load->op, error);
+    status = tl_call(&load->base.op, error);
     if (status == TALLIS_OK)
-        status = hand_over(tl_reply_text(load->reply), value, size, error);
-    tl_op_free(&load->op);
+        status = hand_over(tl_reply_text(load->base.reply), value, size, error);
+    tl_op_free(&load->base.op);
     return status;
 }
 
@@ -113,5 +100,5 @@ tallis_status tallis_ttl_load_async(tallis_client *client, const char *name, int
 {
     tallis_status status;
     load_op *load = new_load(client, name, renew_ms, &status, error);
-    return load ? tl_submit(&load->op, (tl_callback *)callback, context, error) : status;
+    return load ? tl_submit(&load->base.op, (tl_callback *)callback, context, error) : status;
 }

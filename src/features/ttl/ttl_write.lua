@@ -23,8 +23,7 @@ end
 local function check(key, action, time, ahead, condition)
     local now = 0
     if ahead then
-        local clock = redis.call("TIME")
-        now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+        now = require("clock").now_ms()
         if ahead <= now then
             return PAST
         end

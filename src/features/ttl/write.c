@@ -93,17 +93,13 @@ static const tl_kind write_kind = {
 
 bool tl_ttl_spawn_write(tl_op *parent, const tl_ttl_edit *items, size_t count)
 {
-    tallis_status status;
-    tl_ttl_edits *write = tl_op_new_at(parent->client, &write_kind, items[0].key, 0, &status, NULL);
-    if (!write) {
-        tl_op_fail(parent, status, "out of memory");
+    tl_ttl_edits *write = tl_op_spawn(parent, &write_kind, items[0].key);
+    if (!write)
         return false;
-    }
     write->items = items;
     write->count = count;
     write->op.weight = EDIT_WEIGHT * count;
     for (size_t i = 0; i < count; i++)
         write->op.payload += items[i].key.size + items[i].value.size;
-    tl_op_spawn(parent, &write->op);
     return true;
 }

@@ -17,14 +17,14 @@ static void count_encode(const tl_group *group, tl_request *request)
 static void count_read(const tl_group *group, tl_reply **replies, size_t count)
 {
     (void)count;
-    TL_EACH (tl_int_op, reader, group) {
+    TL_EACH (tl_op, reader, group) {
         if (tl_reply_is_error(replies[0]))
-            tl_op_fail_reply(&reader->op, tl_reply_text(replies[0]));
+            tl_op_fail_reply(reader, tl_reply_text(replies[0]));
         reader->value = tl_reply_int(replies[0]);
     }
 }
 
-const tl_kind tl_uv_count_kind = {.size = sizeof(tl_int_op),
+const tl_kind tl_uv_count_kind = {.size = sizeof(tl_op),
                                   .joins = tl_joins_always,
                                   .encode = count_encode,
                                   .read = count_read,
@@ -59,7 +59,7 @@ tallis_status tallis_uv_count(tallis_client *client, const char *name, int64_t *
                               tallis_error *error)
 {
     tallis_status status;
-    tl_int_op *reader = tl_op_new(client, &tl_uv_count_kind, name, &status, error);
+    tl_op *reader = tl_op_new(client, &tl_uv_count_kind, name, &status, error);
     return reader ? tl_call_int(reader, visitors, error) : status;
 }
 

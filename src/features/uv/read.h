@@ -5,7 +5,7 @@
 #include "engine/kinds.h"
 #include "features/uv/sketch.h"
 
-/* A tl_int_op that asks the server for a set's count. */
+/* Asks the server for a set's count, which is the op's value. */
 extern const tl_kind tl_uv_count_kind;
 
 /* Adds a set's registers to a sketch in memory, which lets a union span the slots of a Cluster. */

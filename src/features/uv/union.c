@@ -21,18 +21,12 @@ typedef struct union_op {
 static void fetch_wave(union_op *all)
 {
     for (size_t i = 0; i < WAVE && all->fetched < all->names.size; i++) {
-        const char *name = all->names.data + all->fetched;
-        all->fetched += strlen(name) + 1;
-
-        tallis_status status;
-        tallis_error error;
-        tl_uv_fetch *fetch = tl_op_new(all->op.client, &tl_uv_fetch_kind, name, &status, &error);
-        if (!fetch) {
-            tl_op_fail(&all->op, status, "%s", error.message);
+        tl_slice name = tl_text(all->names.data + all->fetched);
+        all->fetched += name.size + 1;
+        tl_uv_fetch *fetch = tl_op_spawn_named(&all->op, &tl_uv_fetch_kind, name);
+        if (!fetch)
             return;
-        }
         fetch->into = &all->sketch;
-        tl_op_spawn(&all->op, &fetch->op);
     }
 }
 
@@ -44,7 +38,7 @@ static void store(union_op *all)
         tl_uv_add_op(all->op.client, all->op.key, &all->sketch, all->ttl_ms, &status, &error);
     all->must_store = false;
     if (add)
-        tl_op_spawn(&all->op, add);
+        tl_op_adopt(&all->op, add);
     else
         tl_op_fail(&all->op, status, "%s", error.message);
 }
@@ -52,9 +46,7 @@ static void store(union_op *all)
 static void union_step(tl_op *op, tl_op *children)
 {
     union_op *all = (union_op *)op;
-    for (const tl_op *child = children; child; child = child->sibling)
-        tl_op_fail_as(op, child);
-    if (op->status != TALLIS_OK)
+    if (tl_op_fail_as_any(op, children))
         return;
     if (all->fetched < all->names.size)
         fetch_wave(all);

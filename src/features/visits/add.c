@@ -71,7 +71,7 @@ static const tl_kind write_kind = {.size = sizeof(write_op),
 
 static void open_site(add_op *add)
 {
-    tl_site_open *open = tl_site_spawn(&add->op, &tl_site_open_kind);
+    tl_site_open *open = tl_op_spawn(&add->op, &tl_site_open_kind, add->op.key);
     if (open)
         open->wish = add->wish;
 }
@@ -90,7 +90,7 @@ static tallis_status place(const add_op *add, const tl_site *site, tl_hour *hour
 
 static void write_visit(add_op *add, const tl_site *site, tl_hour hour)
 {
-    write_op *write = tl_site_spawn(&add->op, &write_kind);
+    write_op *write = tl_op_spawn(&add->op, &write_kind, add->op.key);
     if (!write)
         return;
     write->op.weight = VISIT_WEIGHT;

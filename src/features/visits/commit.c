@@ -17,9 +17,7 @@ enum {
 };
 
 typedef struct tl_commit {
-    pthread_mutex_t mutex;
-    pthread_cond_t ended;
-    bool running; /* under the mutex; while it is set, what follows `abandoned` is the driver's */
+    tl_latch ended; /* by a part's deadline; until then, what follows `abandoned` is the driver's */
     atomic_bool abandoned;
 
     const tl_feed *feed;
@@ -140,8 +138,7 @@ static void part_decode(const tl_group *group, tl_unpack *result)
 
 static void part_release(tl_op *op)
 {
-    tl_buffer_free(&((part_op *)op)->entries.resp);
-    tl_buffer_free(&((part_op *)op)->entries.args);
+    tl_request_free(&((part_op *)op)->entries);
 }
 
 static const tl_kind part_kind = {.size = sizeof(part_op),
@@ -183,10 +180,7 @@ static void part_finished(tl_op *op)
     tl_op_free(op);
     if (more && launch_part(commit, &commit->failure) == TALLIS_OK)
         return;
-    pthread_mutex_lock(&commit->mutex);
-    commit->running = false;
-    pthread_cond_signal(&commit->ended);
-    pthread_mutex_unlock(&commit->mutex);
+    tl_latch_open(&commit->ended);
 }
 
 static tallis_status prepare(tl_commit *commit, tl_feed *feed, const tl_verdict *verdict,
@@ -214,8 +208,6 @@ static tallis_status prepare(tl_commit *commit, tl_feed *feed, const tl_verdict 
 static void commit_free(tl_feed *feed)
 {
     tl_sorted_free(&feed->commit->sorted);
-    pthread_cond_destroy(&feed->commit->ended);
-    pthread_mutex_destroy(&feed->commit->mutex);
     free(feed->commit);
     feed->commit = NULL;
 }
@@ -226,9 +218,6 @@ tallis_status tl_commit_start(tl_feed *feed, const tl_verdict *verdict, tallis_e
     if (!commit)
         return tl_fail_memory(error);
     feed->commit = commit;
-    pthread_mutex_init(&commit->mutex, NULL);
-    pthread_cond_init(&commit->ended, NULL);
-    commit->running = true;
     tallis_status status = prepare(commit, feed, verdict, error);
     if (status == TALLIS_OK)
         status = launch_part(commit, error);
@@ -237,21 +226,12 @@ tallis_status tl_commit_start(tl_feed *feed, const tl_verdict *verdict, tallis_e
     return status;
 }
 
-/* Each part ends by its deadline. */
-static void await(tl_commit *commit)
-{
-    pthread_mutex_lock(&commit->mutex);
-    while (commit->running)
-        pthread_cond_wait(&commit->ended, &commit->mutex);
-    pthread_mutex_unlock(&commit->mutex);
-}
-
 tallis_status tl_commit_end(tl_feed *feed, tallis_error *error)
 {
     tl_commit *commit = feed->commit;
     if (!commit)
         return TALLIS_OK;
-    await(commit);
+    tl_latch_await(&commit->ended);
     feed->counted += commit->counted;
     feed->expired += commit->expired;
     feed->ledger.branches[commit->branch].span = commit->span;
@@ -269,6 +249,6 @@ void tl_commit_abandon(tl_feed *feed)
     if (!feed->commit)
         return;
     atomic_store(&feed->commit->abandoned, true);
-    await(feed->commit);
+    tl_latch_await(&feed->commit->ended);
     commit_free(feed);
 }

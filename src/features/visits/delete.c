@@ -70,7 +70,7 @@ static void take_wave(delete_op *all, const tl_op *children)
         tl_day_views views;
         if (!tl_day_views_take(&all->op, hash, *day, &views))
             return;
-        erase_op *erase = tl_site_spawn(&all->op, &erase_kind);
+        erase_op *erase = tl_op_spawn(&all->op, &erase_kind, all->op.key);
         if (!erase)
             return;
         erase->op.weight = 3 + views.count;
@@ -87,7 +87,7 @@ static void take_days(delete_op *all, const tl_op *children)
     for (size_t i = 0; i < all->wave.count; i++)
         tl_read_hash(&all->op, tl_site_key_views(all->wave.days[i]));
     if (all->wave.count == 0)
-        tl_site_spawn(&all->op, &erase_kind);
+        tl_op_spawn(&all->op, &erase_kind, all->op.key);
 }
 
 static void list_days(delete_op *all, const tl_op *children)
@@ -116,7 +116,7 @@ static void delete_step(tl_op *op, tl_op *children)
     }
     if (!children)
         list_days(all, NULL);
-    else if (!tl_step_failed(op, children))
+    else if (!tl_op_fail_as_any(op, children))
         all->take(all, children);
     if (op->status != TALLIS_OK && op->status != TALLIS_OUTCOME_UNKNOWN && all->has_erased)
         admit_partial(op);

@@ -60,7 +60,7 @@ static void ledger_decode(const tl_group *group, tl_unpack *result)
             tl_op_fail(op, TALLIS_WRONG_TYPE, "the record of the logs of site '%.*s' is damaged",
                        TL_SHOW_NAME(tl_op_name(op)));
         else if (!tl_ledger_set(ledger, i, &span, marks))
-            tl_op_fail(op, TALLIS_NO_RESOURCES, "out of memory");
+            tl_op_fail_memory(op);
     }
 }
 

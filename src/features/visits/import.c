@@ -170,7 +170,7 @@ tallis_status tallis_visits_import_open(tallis_client *client, const char *site,
                                         tallis_visits_import **import, tallis_error *error)
 {
     if (!import)
-        return tl_fail(error, TALLIS_INVALID, "there is nowhere to put the import");
+        return tl_fail(error, TALLIS_INVALID, "the place for the import is NULL");
     *import = NULL;
     tl_slice name;
     tallis_visits_options read;

@@ -26,14 +26,7 @@ tl_site_key tl_site_key_hour_visitors(tl_hour hour);
 /* Declares a key of the site that `op` is on. */
 void tl_site_declare(tl_request *request, const tl_op *op, tl_site_key role);
 
-/* Spawns an op on the same site as `parent`. Returns NULL, having failed `parent`, if it cannot.
- * The caller fills the op in before its step returns. */
-void *tl_site_spawn(tl_op *parent, const tl_kind *kind);
-
-/* The same for an op whose key is one of the site's. */
-void *tl_site_spawn_at(tl_op *parent, const tl_kind *kind, tl_site_key role);
-
-/* Records the first failure among a step's children, and says whether the op has failed. */
-bool tl_step_failed(tl_op *op, const tl_op *children);
+/* tl_op_spawn() at a key of the site that `parent` is on. */
+void *tl_site_spawn(tl_op *parent, const tl_kind *kind, tl_site_key role);
 
 #endif

@@ -3,13 +3,13 @@
 #include <stdlib.h>
 
 #include "base/number.h"
+#include "engine/kinds.h"
 
 typedef struct read_op {
-    tl_op op;
+    tl_reply_op base;
     const char *command; /* NULL for a range of days */
     int32_t first;
     int32_t last;
-    tl_reply *reply;
 } read_op;
 
 static void read_encode(const tl_group *group, tl_request *request)
@@ -17,7 +17,7 @@ static void read_encode(const tl_group *group, tl_request *request)
     const read_op *read = (const read_op *)group->first;
     tl_buffer *out = tl_request_command(request, read->command ? 2 : 7);
     tl_resp_bulk(out, tl_text(read->command ? read->command : "ZRANGEBYSCORE"));
-    tl_resp_bulk(out, read->op.key);
+    tl_resp_bulk(out, read->base.op.key);
     if (read->command)
         return;
     tl_resp_int(out, read->first);
@@ -27,28 +27,14 @@ static void read_encode(const tl_group *group, tl_request *request)
     tl_resp_int(out, TL_DAYS_AT_ONCE);
 }
 
-static void read_keep(const tl_group *group, tl_reply **replies, size_t count)
-{
-    (void)count;
-    read_op *read = (read_op *)group->first;
-    read->reply = replies[0];
-    replies[0] = NULL;
-    if (tl_reply_is_error(read->reply))
-        tl_op_fail_reply(&read->op, tl_reply_text(read->reply));
-}
-
-static void read_release(tl_op *op)
-{
-    if (((read_op *)op)->reply)
-        tl_reply_free(((read_op *)op)->reply);
-}
-
-static const tl_kind read_kind = {
-    .size = sizeof(read_op), .encode = read_encode, .read = read_keep, .release = read_release};
+static const tl_kind read_kind = {.size = sizeof(read_op),
+                                  .encode = read_encode,
+                                  .read = tl_read_and_keep,
+                                  .release = tl_release_reply};
 
 static void read_key(tl_op *parent, tl_site_key role, const char *command)
 {
-    read_op *read = tl_site_spawn_at(parent, &read_kind, role);
+    read_op *read = tl_site_spawn(parent, &read_kind, role);
     if (read)
         read->command = command;
 }
@@ -65,7 +51,7 @@ void tl_read_string(tl_op *parent, tl_site_key role)
 
 void tl_read_days(tl_op *parent, int32_t first, int32_t last)
 {
-    read_op *read = tl_site_spawn_at(parent, &read_kind, TL_SITE_KEY_DAYS);
+    read_op *read = tl_site_spawn(parent, &read_kind, TL_SITE_KEY_DAYS);
     if (read) {
         read->first = first;
         read->last = last;
@@ -74,16 +60,16 @@ void tl_read_days(tl_op *parent, int32_t first, int32_t last)
 
 const tl_reply *tl_read_reply(const tl_op *child)
 {
-    return ((const read_op *)child)->reply;
+    return ((const tl_reply_op *)child)->reply;
 }
 
 void tl_days_take(tl_days *days, const tl_op *child)
 {
     const read_op *read = (const read_op *)child;
-    size_t count = TL_MIN(tl_reply_count(read->reply), TL_COUNT(days->days));
+    size_t count = TL_MIN(tl_reply_count(read->base.reply), TL_COUNT(days->days));
     days->count = 0;
     for (size_t i = 0; i < count; i++) {
-        int64_t day = tl_reply_int(tl_reply_at(read->reply, i));
+        int64_t day = tl_reply_int(tl_reply_at(read->base.reply, i));
         if (day >= read->first && day <= read->last)
             days->days[days->count++] = (int32_t)day;
     }

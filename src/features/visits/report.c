@@ -68,7 +68,7 @@ static void add_views(report_op *get, tl_hour hour, int64_t views)
         end_row(get);
         tl_buffer_append(&get->block, &row, sizeof row);
         if (get->block.failed) {
-            tl_op_fail(&get->op, TALLIS_NO_RESOURCES, "out of memory");
+            tl_op_fail_memory(&get->op);
             return;
         }
         block_of(get)->report.count++;
@@ -89,8 +89,8 @@ static void take_day(report_op *get, int32_t day, const tl_op *hash, const tl_op
     for (size_t i = 0; i < views.count && get->op.status == TALLIS_OK; i++) {
         add_views(get, views.hours[i].hour, views.hours[i].views);
         if (hourly)
-            tl_site_spawn_at(&get->op, &tl_uv_count_kind,
-                             tl_site_key_hour_visitors(views.hours[i].hour));
+            tl_site_spawn(&get->op, &tl_uv_count_kind,
+                          tl_site_key_hour_visitors(views.hours[i].hour));
     }
     if (get->op.status == TALLIS_OK)
         tl_uv_take_reply(&get->op, visitors->key, tl_read_reply(visitors),
@@ -123,7 +123,7 @@ static void take_hours(report_op *get, const tl_op *children)
 {
     tallis_visits_row *row = block_of(get)->rows + get->wave_rows;
     for (const tl_op *child = children; child; child = child->sibling)
-        (row++)->visitors = ((const tl_int_op *)child)->value;
+        (row++)->visitors = child->value;
     end_wave(get);
 }
 
@@ -168,7 +168,7 @@ static void report_step(tl_op *op, tl_op *children)
         get->take = take_site;
         tl_read_hash(op, TL_SITE_KEY_SETTINGS);
         tl_read_days(op, get->first, get->last);
-    } else if (!tl_step_failed(op, children)) {
+    } else if (!tl_op_fail_as_any(op, children)) {
         get->take(get, children);
     }
 }
@@ -233,7 +233,7 @@ tallis_status tallis_visits_report_get(tallis_client *client, const char *site,
                                        tallis_visits_report **report, tallis_error *error)
 {
     if (!report)
-        return tl_fail(error, TALLIS_INVALID, "there is nowhere to put the report");
+        return tl_fail(error, TALLIS_INVALID, "the place for the report is NULL");
     *report = NULL;
     tallis_status status;
     report_op *get = new_report(client, site, query, &status, error);

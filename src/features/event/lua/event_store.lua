@@ -77,9 +77,4 @@ function store.precedes(a, b)
     return a_time < b_time or (a_time == b_time and a_sequence < b_sequence)
 end
 
-function store.now_ms()
-    local now = call("TIME")
-    return now[1] * 1000 + math.floor(now[2] / 1000)
-end
-
 return store

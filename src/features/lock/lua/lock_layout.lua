@@ -16,9 +16,4 @@ function layout.joint_value(permits)
     return "tallis:" .. permits .. ":"
 end
 
-function layout.now_ms()
-    local time = redis.call("TIME")
-    return time[1] * 1000 + math.floor(time[2] / 1000)
-end
-
 return layout

@@ -10,7 +10,7 @@ return function(layout, call)
     -- No call looks at more waiters than these, however long the queue is.
     local FRONT, PRUNED_MAX = 32, "200"
 
-    local now = layout.now_ms()
+    local now = require("clock").now_ms()
     local channels = string.match(KEYS[1], "^(.*tallis:lock%-)token:") .. "wake:"
     local ledger = {}
     ledger.__index = ledger

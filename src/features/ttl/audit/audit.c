@@ -90,7 +90,7 @@ tallis_status tallis_audit_run(tallis_client *client, const tallis_audit_options
                                tallis_audit **audit, tallis_error *error)
 {
     if (!audit)
-        return tl_fail(error, TALLIS_INVALID, "the pointer for the audit is NULL");
+        return tl_fail(error, TALLIS_INVALID, "the place for the audit is NULL");
     *audit = NULL;
     tallis_audit_options given;
     tallis_status status = tl_options_read(&given, sizeof given, options, error);

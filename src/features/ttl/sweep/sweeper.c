@@ -90,7 +90,7 @@ static void stop_crew(tl_part *part)
         pthread_mutex_unlock(&crew->mutex);
         if (!running)
             return;
-        tl_poll(NULL, 0, tl_now() + INTERRUPT_INTERVAL);
+        tl_sleep_until(tl_now() + INTERRUPT_INTERVAL);
     }
 }
 
@@ -148,7 +148,7 @@ tallis_status tallis_sweep_start(tallis_client *client, const tallis_sweep_optio
                                  tallis_sweeper **sweeper, tallis_error *error)
 {
     if (!sweeper)
-        return tl_fail(error, TALLIS_INVALID, "the pointer for the sweeper is NULL");
+        return tl_fail(error, TALLIS_INVALID, "the place for the sweeper is NULL");
     tallis_sweeper *made = malloc(sizeof *made);
     *sweeper = NULL;
     if (!made)

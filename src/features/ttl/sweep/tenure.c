@@ -1,6 +1,5 @@
 #include "features/ttl/sweep/tenure.h"
 
-#include "base/number.h"
 #include "engine/keys.h"
 #include "engine/refusal.h"
 #include "net/resp.h"
@@ -9,17 +8,11 @@
 /* How much longer than the span a record lasts, so that even a monthly sweep finds it again. */
 #define RECORD_SPARE_MS (INT64_C(45) * 24 * 60 * 60 * 1000)
 
-static int64_t info_number(tl_slice info, const char *name, int64_t fallback)
-{
-    int64_t number = 0;
-    return tl_int_parse(tl_info_field(info, name), &number) ? number : fallback;
-}
-
 /* No one sign is there on every version and lasts for ever. */
 static bool has_been_replica(tl_slice info)
 {
-    return info_number(info, "second_repl_offset", -1) >= 0 ||
-           info_number(info, "total_net_repl_input_bytes", 0) > 0 ||
+    return tl_info_number(info, "second_repl_offset", -1) >= 0 ||
+           tl_info_number(info, "total_net_repl_input_bytes", 0) > 0 ||
            tl_info_field(info, "cmdstat_replicaof").data ||
            tl_info_field(info, "cmdstat_slaveof").data;
 }
@@ -66,8 +59,9 @@ static tallis_status measure(const tallis_client *client, tl_venue *venue, tl_sl
         return read_record(client, venue, span_ms, tenure_ms, error);
 
     /* The uptime is a difference of whole seconds, and so up to one too large. */
-    bool started_empty = info_number(info, "rdb_last_load_keys_loaded", 1) == 0;
-    *tenure_ms = started_empty ? INT64_MAX : (info_number(info, "uptime_in_seconds", 0) - 1) * 1000;
+    bool started_empty = tl_info_number(info, "rdb_last_load_keys_loaded", 1) == 0;
+    *tenure_ms =
+        started_empty ? INT64_MAX : (tl_info_number(info, "uptime_in_seconds", 0) - 1) * 1000;
     return TALLIS_OK;
 }
 

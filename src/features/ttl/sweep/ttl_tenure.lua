@@ -1,8 +1,7 @@
 -- Gives the milliseconds since a sweep first found this server a primary. The key is named after
 -- its replication id, and holds that time. It lasts for at least ARGV[1] milliseconds more.
 local key, life = KEYS[1], ARGV[1]
-local clock = redis.call("TIME")
-local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local now = require("clock").now_ms()
 
 local since = redis.pcall("GET", key)
 if type(since) == "table" then

@@ -1,4 +1,3 @@
-#include "base/number.h"
 #include "engine/refusal.h"
 #include "features/ttl/walk/scan.h"
 #include "net/resp.h"
@@ -161,11 +160,9 @@ static uint64_t freed_by_scan(const page *sheet)
         return 0;
     tl_slice first = tl_reply_text(sheet->replies[sheet->listing_at - 1]);
     tl_slice second = tl_reply_text(sheet->replies[sheet->listing_at + 1]);
-    int64_t before = 0;
-    int64_t after = 0;
-    bool counted = tl_int_parse(tl_info_field(first, "expired_keys"), &before) &&
-                   tl_int_parse(tl_info_field(second, "expired_keys"), &after);
-    return counted && after > before ? (uint64_t)(after - before) : 0;
+    int64_t before = tl_info_number(first, "expired_keys", INT64_MAX);
+    int64_t after = tl_info_number(second, "expired_keys", 0);
+    return after > before ? (uint64_t)(after - before) : 0;
 }
 
 /* Takes every answer that came, even after a failure, so that no change goes uncounted. */

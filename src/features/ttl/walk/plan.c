@@ -1,21 +1,13 @@
 #include <inttypes.h>
 
 #include "engine/client.h"
+#include "engine/keys.h"
 #include "features/ttl/walk/walk.h"
 
 enum {
     DEFAULT_THREADS = 4,
     MATCH_MAX = 4096
 };
-
-static void put_literal(tl_buffer *pattern, const char *text)
-{
-    for (; *text; text++) {
-        if (strchr("*?[]\\", *text))
-            tl_buffer_put(pattern, tl_text("\\"));
-        tl_buffer_append(pattern, text, 1);
-    }
-}
 
 tallis_status tl_walk_plan_set(tl_walk_plan *plan, const tallis_client *client, const char *match,
                                int64_t threads, int64_t rate, tallis_error *error)
@@ -34,7 +26,7 @@ tallis_status tl_walk_plan_set(tl_walk_plan *plan, const tallis_client *client, 
 
     plan->threads = threads > 0 ? (size_t)threads : DEFAULT_THREADS;
     plan->rate = rate;
-    put_literal(&plan->pattern, tl_client_settings(client)->prefix);
+    tl_glob_put_literal(&plan->pattern, tl_text(tl_client_settings(client)->prefix));
     if (match || plan->pattern.size > 0)
         tl_buffer_put(&plan->pattern, tl_text(match ? match : "*"));
     return plan->pattern.failed ? tl_fail_memory(error) : TALLIS_OK;

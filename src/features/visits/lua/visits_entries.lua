@@ -20,8 +20,7 @@ function entries.site(k, created_us)
     end
     local site = { days = KEYS[k + 1], retention_ms = tonumber(stored[2]) }
     if site.retention_ms > 0 then
-        local time = call("TIME")
-        site.now_ms = time[1] * 1000 + math.floor(time[2] / 1000)
+        site.now_ms = require("clock").now_ms()
     end
     return site
 end
