@@ -1,6 +1,7 @@
 """The algorithms against reference models, and at chosen instants."""
 
 import random
+import struct
 
 import pytest
 
@@ -143,6 +144,36 @@ def test_a_late_refund_does_not_free_what_others_took(server, algorithm):
     assert limiter.take(rule, calls=5) == 5
     limiter.run(REFUND, [rule], taken_at=taken_at)
     assert limiter.room(rule) == 0
+
+
+@each_algorithm
+@pytest.mark.parametrize("later", [0, 1, 3])
+def test_a_refund_from_before_a_reset_frees_nothing(server, algorithm, later):
+    limiter, rule = Limiter(server), rule_of(algorithm, 50, HOUR)
+    taken_at = limiter.now
+    limiter.run(TAKE, [rule], cost=20)
+    server.call("DEL", "limiter")
+    limiter.now += 1
+    limiter.take(rule, calls=10)
+    for _ in range(later):
+        limiter.now += 2 * MINUTE
+        limiter.take(rule, calls=10)
+    # An emptied slot makes the one before it the newest again.
+    if later:
+        limiter.run(REFUND, [rule], cost=10, taken_at=limiter.now)
+    room = limiter.room(rule)
+    assert room < 50
+    limiter.run(REFUND, [rule], cost=20, taken_at=taken_at)
+    assert limiter.room(rule) == room
+
+
+def test_a_bucket_that_does_not_say_when_it_was_full_is_read(server):
+    limiter, rule = Limiter(server), rule_of("bucket", 10, HOUR)
+    limiter.redis.set(limiter.key, struct.pack("<B6d", 3, HOUR, 10, 10, limiter.now, 7, 0))
+    limiter.expiry_ms = (limiter.now + HOUR) // 1000
+    assert limiter.room(rule) == 3
+    assert limiter.run(REFUND, [rule], cost=2, taken_at=limiter.now)[0].room == 5
+    assert limiter.take(rule, calls=9) == 5
 
 
 def test_a_refund_of_no_particular_take_gives_back_the_oldest(server):

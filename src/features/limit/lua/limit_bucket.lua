@@ -1,5 +1,8 @@
 -- The token bucket. `extra` is its size. It lacks `used` tokens, less `part` / `period` of one,
--- which is exact at any rate. An entry has the time at which it was saved, and those two.
+-- which is exact at any rate. An entry has the time at which it was saved, those two and, unless
+-- it ends there, the time at which it was last full.
+
+local STATE_AT, FULL_AT = 26, 50
 
 -- The quotient and remainder of a * b / c, though the product may be too large for a number.
 local function multiply_divide(a, b, c)
@@ -31,9 +34,11 @@ local function time_for(rule, tokens, part)
 end
 
 local function step(rule, entry, now, cost, admit)
-    local saved, used, part = now, 0, 0
+    local saved, used, part, full = now, 0, 0, now
     if entry then
-        saved, used, part = struct.unpack("<ddd", entry, 26)
+        entry = #entry < FULL_AT and entry .. struct.pack("<d", 0) or entry
+        saved, used, part, full = struct.unpack("<dddd", entry, STATE_AT)
+        full = full - (now < saved and saved - now or 0)
     end
     local period, size = rule.period, rule.extra
     local gained, remainder = multiply_divide(now > saved and now - saved or 0, rule.limit, period)
@@ -42,7 +47,7 @@ local function step(rule, entry, now, cost, admit)
         used, part = used - 1, part - period
     end
     if used <= 0 then
-        used, part = 0, 0
+        used, part, full = 0, 0, now
     end
 
     local room = size - used
@@ -53,26 +58,26 @@ local function step(rule, entry, now, cost, admit)
         used = used + amount
     end
     local wait = used + cost > size and time_for(rule, used + cost - size, part) or 0
-    return struct.pack("<c0ddd", rule.id, now, used, part), room, time_for(rule, used, part), 0,
-        wait, amount > 0 or now < saved
+    return struct.pack("<c0dddd", rule.id, now, used, part, full), room,
+        time_for(rule, used, part), 0, wait, amount > 0 or now < saved
 end
 
 -- What has flowed in since the take may already have made up for it.
 local function refund(rule, entry, now, amount, age)
     local gained, remainder = multiply_divide(age or 0, rule.limit, rule.period)
-    if gained >= amount then
+    local _, used, part, full = struct.unpack("<dddd", entry, STATE_AT)
+    if gained >= amount or now - (age or 0) < full then
         return entry
     end
-    local _, used, part = struct.unpack("<ddd", entry, 26)
     used, part = used - (amount - gained), part - remainder
     if part < 0 then
         used, part = used + 1, part + rule.period
     end
-    return struct.pack("<c0ddd", rule.id, now, used, part)
+    return struct.pack("<c0dddd", rule.id, now, used, part, full)
 end
 
 local function history(entry, now)
-    local saved, used = struct.unpack("<dd", entry, 26)
+    local saved, used = struct.unpack("<dd", entry, STATE_AT)
     return { math.max(now - saved, 0), used }
 end
 

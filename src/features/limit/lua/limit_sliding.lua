@@ -3,6 +3,7 @@
 --
 -- An entry has the shift of its own clock from the server's, its count, when its newest slot
 -- opened, that slot's time and amount, and then the time and amount of each older one in order.
+-- An older one may be empty. It then shows a refund that takes up to its time no longer count.
 local pack, unpack_from = struct.pack, struct.unpack
 
 -- The time of the slot with which `excess` will have been freed, if that is an older one.
@@ -42,13 +43,16 @@ local function step(rule, entry, now, cost, admit)
     local amount = admit(room)
     if amount > 0 then
         if opened == 0 or (clock - opened) * 60 >= period then
-            older = newest > 0 and pack("<c0dd", older, latest, newest) or older
+            if newest > 0 then
+                older = (older == "" and pack("<dd", opened - 1, 0) or older)
+                    .. pack("<dd", latest, newest)
+            end
             opened, newest = clock, 0
         end
         latest, newest, room = clock, newest + amount, room - amount
     end
     local wait = room < cost and (freeing_time(older, cost - room) or latest) - horizon or 0
-    return pack("<c0dddddc0", rule.id, shift, used + amount, opened, latest, newest, older),
+    return pack("<c0ddddd", rule.id, shift, used + amount, opened, latest, newest) .. older,
         room + amount, latest - horizon, before, wait, amount > 0 or stepped_back
 end
 
@@ -69,22 +73,23 @@ local function refund(rule, entry, now, amount, age)
     if age and age >= rule.period then
         return entry
     end
-    local shift, _, opened, was_latest = struct.unpack("<dddd", entry, 10)
+    local shift, _, opened = struct.unpack("<ddd", entry, 10)
     local slots, clock = history(entry, now)
-    local kept, used, latest = { pack("<dd", 0, 0) }, 0, 0
+    local kept, used, last = { [0] = pack("<dd", 0, 0) }, 0, 0
     for i = 1, #slots, 2 do
-        local left = slots[i + 1]
-        if not age or slots[i] <= age then
-            left, amount = left - amount, age and 0 or math.max(amount - left, 0)
+        local left, is_newest = slots[i + 1], i + 1 == #slots
+        if not age or (slots[i] <= age and not (is_newest and clock - age < opened)) then
+            left, amount = math.max(left - amount, 0), age and 0 or math.max(amount - left, 0)
         end
-        if left > 0 then
-            used, latest = used + left, clock - slots[i]
-            kept[#kept + 1] = pack("<dd", latest, left)
-        end
+        kept[#kept + 1] = pack("<dd", clock - slots[i], left)
+        used, last = used + left, left > 0 and #kept or last
     end
-    -- A slot that becomes the newest again stays closed.
-    return pack("<c0dddc0c0", rule.id, shift, used, latest == was_latest and opened or 0,
-        kept[#kept], table.concat(kept, "", 2, #kept - 1))
+    -- A slot that becomes the newest again stays closed, since it dates from the one before it.
+    if last < #kept then
+        opened = last > 1 and struct.unpack("<d", kept[last - 1]) + 1 or 0
+    end
+    return pack("<c0ddd", rule.id, shift, used, opened) .. kept[last]
+        .. table.concat(kept, "", 1, last - 1)
 end
 
 return step, refund, history
