@@ -154,3 +154,10 @@ def test_the_command_s_exit_code_says_whether_the_script_may_have_written(tallis
     assert "empty" in tallis("script", "run", "-", input="", status=2).stderr
     assert "compile" in tallis("script", "run", "-", input="return (", status=2).stderr
     assert "oops" in tallis("script", "run", "-", input="error('oops')", status=4).stderr
+
+
+@pytest.mark.server_version(7, 0)
+@pytest.mark.parametrize("line",
+                         ["#!perl\nreturn 1", "#!lua flags=x\nreturn 1", "#!lua x\n", "#!lua"])
+def test_a_bad_shebang_is_bad_input(tallis, line):
+    assert "compile" in tallis("script", "run", "-", input=line, status=2).stderr

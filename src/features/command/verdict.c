@@ -51,6 +51,20 @@ static void judge_transaction(tl_job *job, tl_reply **replies, size_t count)
     }
 }
 
+/* Whether the server refused the source itself, and so ran none of it. */
+static bool is_refused_source(tl_slice text)
+{
+    static const char *const starts[] = {
+        "ERR Error compiling script",          "ERR Invalid script shebang",
+        "ERR Unexpected engine in script",     "ERR Unexpected flag in script",
+        "ERR Could not find scripting engine", "ERR Unknown lua shebang option",
+    };
+    bool found = false;
+    for (size_t i = 0; i < TL_COUNT(starts) && !found; i++)
+        found = tl_slice_skip(&text, starts[i]);
+    return found;
+}
+
 /* `existence` is the reply to SCRIPT EXISTS, if the attempt was by hash. */
 static void judge_result(tl_job *job, const tl_reply *existence, tl_reply **whole,
                          const tl_reply *result)
@@ -61,8 +75,9 @@ static void judge_result(tl_job *job, const tl_reply *existence, tl_reply **whol
     } else if (job->by_hash && tl_reply_count(existence) == 1 &&
                tl_reply_int(tl_reply_at(existence, 0)) == 0) {
         job->needs_source = true;
-    } else if (!job->by_hash && tl_slice_skip(&text, "ERR Error compiling script")) {
-        tl_op_fail(&job->op, TALLIS_INVALID, "the script does not compile%.*s", TL_SHOW(text));
+    } else if (!job->by_hash && is_refused_source(text)) {
+        tl_op_fail(&job->op, TALLIS_INVALID, "the script does not compile: %.*s",
+                   TL_SHOW(tl_refusal_text(text)));
         return;
     } else {
         tl_op_fail(&job->op, TALLIS_OUTCOME_UNKNOWN,
