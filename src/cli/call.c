@@ -1,5 +1,7 @@
 #include "call.h"
 
+#include <inttypes.h>
+
 #include <stdlib.h>
 
 #include "message.h"
@@ -45,6 +47,15 @@ int64_t cli_operand_number(const cli_call *call, size_t index, int64_t fallback)
     if (index < call->operand_count)
         (void)cli_value_parse(&operand, "", call->operands[index], &number, &impossible);
     return number;
+}
+
+tallis_status cli_decrement(const cli_call *call, int64_t *delta, tallis_error *error)
+{
+    int64_t amount = cli_operand_number(call, 1, 1);
+    if (__builtin_sub_overflow(0, amount, delta))
+        return cli_fail(error, TALLIS_INVALID,
+                        "the negative of %" PRId64 " does not fit in 64 bits", amount);
+    return TALLIS_OK;
 }
 
 tallis_status cli_exclusive(const cli_call *call, const cli_option *one, const cli_option *other,

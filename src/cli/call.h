@@ -60,6 +60,9 @@ int64_t cli_number(const cli_call *call, const cli_option *option, int64_t fallb
 /* The number of an operand called N or DURATION. */
 int64_t cli_operand_number(const cli_call *call, size_t index, int64_t fallback);
 
+/* For a `decr`: the negative of the operand N that follows the name, or -1. */
+tallis_status cli_decrement(const cli_call *call, int64_t *delta, tallis_error *error);
+
 /* Refuses two options that were both given. */
 tallis_status cli_exclusive(const cli_call *call, const cli_option *one, const cli_option *other,
                             tallis_error *error);
@@ -68,8 +71,8 @@ tallis_status cli_exclusive(const cli_call *call, const cli_option *one, const c
 tallis_status cli_integer_parse(const char *text, const char *what, int64_t *number,
                                 tallis_error *error);
 
-/* Opens call->client for a CLI_OFFLINE command, which thus checks its input before any server is
- * reached or started. Warnings from the client go to stderr. */
+/* Opens call->client, unless it is open, for a CLI_OFFLINE command, which thus checks its input
+ * before any server is reached or started. Warnings from the client go to stderr. */
 tallis_status cli_connect(cli_call *call, tallis_error *error);
 
 /* The same, but a server that is down fails the first call rather than this one. */

@@ -37,6 +37,9 @@ cli_read cli_input_bytes(cli_input *input, int64_t wait_ms, tallis_bytes *bytes,
 cli_read cli_input_lines(cli_input *input, int64_t wait_ms, tallis_bytes *lines, size_t capacity,
                          size_t *count, tallis_error *error);
 
+/* A line without the spaces and tabs around it. */
+tallis_bytes cli_line_trim(tallis_bytes line);
+
 /* The number, from 1, of the latest line handed over. */
 uint64_t cli_input_line_number(const cli_input *input);
 

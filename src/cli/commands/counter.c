@@ -1,6 +1,5 @@
 #include "cli.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 static const cli_option ttl_option = {.name = "ttl",
@@ -46,11 +45,9 @@ static tallis_status run_incr(cli_call *call, tallis_error *error)
 
 static tallis_status run_decr(cli_call *call, tallis_error *error)
 {
-    int64_t amount = cli_operand_number(call, 1, 1);
-    if (amount == INT64_MIN)
-        return cli_fail(error, TALLIS_INVALID,
-                        "the negative of %" PRId64 " does not fit in 64 bits", amount);
-    return add(call, -amount, error);
+    int64_t delta = 0;
+    tallis_status status = cli_decrement(call, &delta, error);
+    return status == TALLIS_OK ? add(call, delta, error) : status;
 }
 
 static tallis_status run_get(cli_call *call, tallis_error *error)

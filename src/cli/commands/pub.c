@@ -100,8 +100,7 @@ static tallis_status run(cli_call *call, tallis_error *error)
     }
     if (status == TALLIS_OK) {
         print_tally(call, &sent);
-        if (cli_stop_signal())
-            call->exit_code = CLI_EXIT_SIGNALLED + cli_stop_signal();
+        cli_stop_set_exit(call);
         return TALLIS_OK;
     }
 

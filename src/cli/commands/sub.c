@@ -130,8 +130,8 @@ static tallis_status run(cli_call *call, tallis_error *error)
         cli_say("subscribed");
     (void)cli_stop_wait(CLI_FOREVER);
     stop_listening(call, subscription);
-    if (cli_stop_signal() && cli_given(call, &count_option) && state.wanted > 0)
-        call->exit_code = CLI_EXIT_SIGNALLED + cli_stop_signal();
+    if (cli_given(call, &count_option) && state.wanted > 0)
+        cli_stop_set_exit(call);
     *error = state.failure;
     return error->status;
 }

@@ -35,7 +35,7 @@ static tallis_uv_options read_options(const cli_call *call)
 static tallis_status send_sketch(gathering *all, tallis_error *error)
 {
     tallis_uv_options options = read_options(all->call);
-    tallis_status status = all->call->client ? TALLIS_OK : cli_connect(all->call, error);
+    tallis_status status = cli_connect(all->call, error);
     if (status != TALLIS_OK)
         return status;
     all->ids_sent = all->ids;
@@ -45,25 +45,14 @@ static tallis_status send_sketch(gathering *all, tallis_error *error)
     return status;
 }
 
-static bool is_blank(char byte)
-{
-    return byte == ' ' || byte == '\t';
-}
-
 /* Adds the lines without the blanks around them, and leaves out those that have nothing else. */
 static tallis_status gather_lines(gathering *all, tallis_bytes *lines, size_t count,
                                   tallis_error *error)
 {
     size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
-        const char *start = lines[i].data;
-        const char *end = start + lines[i].size;
-        while (start < end && is_blank(*start))
-            start++;
-        while (start < end && is_blank(end[-1]))
-            end--;
-        if (start < end)
-            lines[kept++] = (tallis_bytes){start, (size_t)(end - start)};
+        lines[kept] = cli_line_trim(lines[i]);
+        kept += lines[kept].size > 0;
     }
     all->ids += kept;
     return tallis_uv_sketch_add(all->sketch, lines, kept, error);

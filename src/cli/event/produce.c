@@ -79,32 +79,14 @@ tallis_status cli_event_incr(cli_call *call, tallis_error *error)
 
 tallis_status cli_event_decr(cli_call *call, tallis_error *error)
 {
-    int64_t amount = cli_operand_number(call, 1, 1);
-    if (amount == INT64_MIN)
-        return cli_fail(error, TALLIS_INVALID,
-                        "the negative of %" PRId64 " does not fit in 64 bits", amount);
-    return send_one(call, (tallis_event){.delta = -amount}, error);
+    tallis_event event = {0};
+    tallis_status status = cli_decrement(call, &event.delta, error);
+    return status == TALLIS_OK ? send_one(call, event, error) : status;
 }
 
 tallis_status cli_event_reset(cli_call *call, tallis_error *error)
 {
     return send_one(call, (tallis_event){.reset = true}, error);
-}
-
-static bool is_blank(char byte)
-{
-    return byte == ' ' || byte == '\t';
-}
-
-static tallis_bytes trim(tallis_bytes line)
-{
-    const char *start = line.data;
-    const char *end = start + line.size;
-    while (start < end && is_blank(*start))
-        start++;
-    while (start < end && is_blank(end[-1]))
-        end--;
-    return (tallis_bytes){start, (size_t)(end - start)};
 }
 
 /* Queues the events that precede any bad line, since what follows may depend on that line. */
@@ -116,7 +98,7 @@ static tallis_status queue_lines(producer *self, const cli_input *input, const t
     size_t parsed = 0;
     size_t at = 0;
     for (; at < count; at++) {
-        tallis_bytes text = trim(lines[at]);
+        tallis_bytes text = cli_line_trim(lines[at]);
         if (text.size > 0 &&
             tallis_event_parse(text.data, text.size, &events[parsed], &fault) != TALLIS_OK)
             break;

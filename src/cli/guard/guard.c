@@ -17,7 +17,6 @@
 
 enum {
     EXIT_LOST = 124,
-    EXIT_SIGNALLED = 128,
     FEEDS_PER_LEASE = 20,
     FEED_INTERVAL_MAX_MS = 1000
 };
@@ -116,7 +115,7 @@ static tallis_status acquire(guard *self, tallis_client *client, int *exit_code,
         }
     }
     if (self->ended_by != 0) {
-        *exit_code = EXIT_SIGNALLED + self->ended_by;
+        *exit_code = CLI_EXIT_SIGNALLED + self->ended_by;
         return cli_fail(error, TALLIS_CANCELLED, "stopped waiting: %s", strsignal(self->ended_by));
     }
     *error = self->failure;
@@ -177,7 +176,7 @@ static tallis_status run_job(guard *self, int *exit_code, tallis_error *error)
     int result = self->job.result;
     self->ended_by = WIFSIGNALED(result) ? WTERMSIG(result) : 0;
     if (status == TALLIS_OK)
-        *exit_code = WIFEXITED(result) ? WEXITSTATUS(result) : EXIT_SIGNALLED + self->ended_by;
+        *exit_code = WIFEXITED(result) ? WEXITSTATUS(result) : CLI_EXIT_SIGNALLED + self->ended_by;
     return status;
 }
 

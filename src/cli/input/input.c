@@ -172,6 +172,22 @@ cli_read cli_input_lines(cli_input *input, int64_t wait_ms, tallis_bytes *lines,
     return CLI_READ_DATA;
 }
 
+static bool is_blank(char byte)
+{
+    return byte == ' ' || byte == '\t';
+}
+
+tallis_bytes cli_line_trim(tallis_bytes line)
+{
+    const char *start = line.data;
+    const char *end = start + line.size;
+    while (start < end && is_blank(*start))
+        start++;
+    while (start < end && is_blank(end[-1]))
+        end--;
+    return (tallis_bytes){start, (size_t)(end - start)};
+}
+
 uint64_t cli_input_line_number(const cli_input *input)
 {
     return input->line_number;

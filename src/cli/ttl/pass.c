@@ -3,10 +3,6 @@
 
 #include "ttl/ttl.h"
 
-enum {
-    EXIT_BY_SIGNAL = 128
-};
-
 void cli_ttl_show_progress(cli_progress *bar, uint64_t keys, double done)
 {
     cli_progress_update(bar, keys, done > 0 ? (uint64_t)((double)keys / done) : 0);
@@ -23,5 +19,6 @@ void cli_ttl_warn_of_moves(uint64_t moving_slots)
 void cli_ttl_note_stop(cli_call *call)
 {
     cli_say("stopped before the end; the figures cover only the keys scanned so far");
-    call->exit_code = cli_stop_signal() ? EXIT_BY_SIGNAL + cli_stop_signal() : CLI_EXIT_FAILED;
+    call->exit_code = CLI_EXIT_FAILED;
+    cli_stop_set_exit(call);
 }

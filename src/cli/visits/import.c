@@ -106,7 +106,7 @@ static tallis_status import_input(job *all, cli_input *input, tallis_error *erro
     cli_call *call = all->call;
     tallis_visits_import *import = NULL;
     cli_read end = CLI_READ_END;
-    tallis_status status = call->client ? TALLIS_OK : cli_connect(call, error);
+    tallis_status status = cli_connect(call, error);
     if (status == TALLIS_OK)
         status = tallis_visits_import_open(call->client, call->operands[0], all->options, &import,
                                            error);
