@@ -34,14 +34,6 @@ int main(int argc, char **argv)
 {
     (void)argc;
     bench_init(argv);
-    tallis_client *client = bench_open();
-    if (bench_mode_is("async"))
-        bench_async(add_async, client);
-    else
-        bench_blocking(bench_mode_is("buffered") ? add_buffered : add, client);
-
-    tallis_error error;
-    bench_must(tallis_close(client, &error), &error);
-    bench_report();
+    bench_client(bench_mode_is("buffered") ? add_buffered : add, add_async);
     return 0;
 }

@@ -5,17 +5,7 @@ from harness import Result, Run, Workload, expect, node, program
 
 def sums(run: Run) -> tuple[int, int]:
     """The sum of all counters, and of all the values that they have passed through."""
-    values = []
-    for primary in run.server.primaries():
-        keys = primary.raw.keys("key:*")
-        if run.server.kind == "cluster":
-            reads = primary.raw.pipeline(transaction=False)
-            for key in keys:
-                reads.get(key)
-            values += reads.execute()
-        else:
-            values += primary.raw.mget(keys)
-    numbers = list(map(int, values))
+    numbers = list(map(int, run.values("key:*")))
     return sum(numbers), sum(number * (number + 1) // 2 for number in numbers)
 
 

@@ -4,13 +4,7 @@ from harness import Result, Run, Workload, expect, node, program
 
 
 def check_total(run: Run, result: Result) -> None:
-    total = 0
-    for primary in run.server.primaries():
-        reads = primary.raw.pipeline(transaction=False)
-        for key in primary.raw.keys("key:*"):
-            reads.get(key)
-        total += sum(map(int, reads.execute()))
-    expect(total, result["total"], "the counters' total")
+    expect(sum(map(int, run.values("key:*"))), result["total"], "the counters' total")
 
 
 WORKLOADS = [

@@ -38,6 +38,20 @@ class Run:
     scratch: Path  # lasts for all of a workload's runs, so inputs need be made only once
     side: str = "ours"  # or "peer"
 
+    def values(self, pattern: str) -> list[bytes]:
+        """The strings at all the keys that match."""
+        found: list[bytes] = []
+        for primary in self.server.primaries():
+            keys = primary.raw.keys(pattern)
+            if self.server.kind == "cluster":
+                reads = primary.raw.pipeline(transaction=False)
+                for key in keys:
+                    reads.get(key)
+                found += reads.execute()
+            else:
+                found += primary.raw.mget(keys)
+        return found
+
     @property
     def tallis(self) -> Path:
         return self.build / "bin" / "tallis"

@@ -41,14 +41,6 @@ int main(int argc, char **argv)
     if (strcmp(bench_text("algorithm", "sliding"), "fixed") == 0)
         policy.algorithm = TALLIS_LIMIT_FIXED;
 
-    tallis_client *client = bench_open();
-    if (bench_mode_is("async"))
-        bench_async(take_async, client);
-    else
-        bench_blocking(take, client);
-
-    tallis_error error;
-    bench_must(tallis_close(client, &error), &error);
-    bench_report();
+    bench_client(take, take_async);
     return 0;
 }

@@ -11,16 +11,7 @@ COUNT_OFFSETS = {"fixed": 25, "sliding": 17}
 
 
 def counts(run: Run) -> list[int]:
-    values = []
-    for primary in run.server.primaries():
-        keys = primary.raw.keys("*key:*")
-        if run.server.kind == "cluster":
-            reads = primary.raw.pipeline(transaction=False)
-            for key in keys:
-                reads.get(key)
-            values += reads.execute()
-        else:
-            values += primary.raw.mget(keys)
+    values = run.values("*key:*")
     if run.side == "peer":
         return list(map(int, values))
     offset = COUNT_OFFSETS[run.settings["algorithm"]]

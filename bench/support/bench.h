@@ -52,6 +52,10 @@ void bench_blocking(bench_step_fn *step, void *context);
 void bench_async(bench_step_fn *start, void *context);
 void bench_complete(bench_caller *caller, const tallis_error *error);
 
+/* A whole run on one client, which is the callers' context: opens it, repeats the step that `mode`
+ * chooses, closes it and reports. */
+void bench_client(bench_step_fn *blocking, bench_step_fn *async);
+
 /* Records a latency that the program measured itself. */
 void bench_sample(bench_caller *caller, int64_t duration_ns);
 
