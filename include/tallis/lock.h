@@ -57,6 +57,12 @@ typedef struct tallis_lock_info {
 /* `lock` is yours to release, and NULL after a failure. */
 typedef void tallis_lock_fn(void *context, const tallis_error *error, tallis_lock *lock);
 
+/* `value` is NULL if there is no such key, and after a failure. */
+typedef void tallis_lock_read_fn(void *context, const tallis_error *error, const void *value,
+                                 size_t size);
+typedef void tallis_lock_info_fn(void *context, const tallis_error *error,
+                                 const tallis_lock_info *info);
+
 /* Gets a key's value, as tallis_lock_read() gives it, and points *next at a new one,
  * which must stay valid until tallis_lock_update() returns. Returns false to write nothing. */
 typedef bool tallis_lock_update_fn(void *context, tallis_bytes value, tallis_bytes *next);
@@ -88,6 +94,7 @@ TALLIS_API tallis_status tallis_lock_cancel(tallis_client *client, const char *n
  * lost. If the server cannot be reached, the client keeps trying until the lease ends.
  *
  * This waits for a running `on_lost` to return, and none starts afterwards. NULL is accepted.
+ * Asynchronous calls on the handle that have yet to call back may fail with TALLIS_LOST.
  * tallis_close() releases and frees the locks that are still held. */
 TALLIS_API tallis_status tallis_lock_release(tallis_lock *lock, tallis_error *error);
 
@@ -98,6 +105,9 @@ TALLIS_API tallis_status tallis_lock_release_async(tallis_lock *lock, tallis_don
 
 /* Makes the lease last at least `ttl_ms` from now, or gives TALLIS_LOST. */
 TALLIS_API tallis_status tallis_lock_extend(tallis_lock *lock, int64_t ttl_ms, tallis_error *error);
+TALLIS_API tallis_status tallis_lock_extend_async(tallis_lock *lock, int64_t ttl_ms,
+                                                  tallis_done_fn *callback, void *context,
+                                                  tallis_error *error);
 
 /* Whether the lock is still held. It reads only the clock, and once false stays false. It turns
  * false before a lease can end, even if this host was suspended, and within three seconds of the
@@ -120,17 +130,28 @@ TALLIS_API int64_t tallis_lock_fence(const tallis_lock *lock);
  * must be exclusive. */
 TALLIS_API tallis_status tallis_lock_read(tallis_lock *lock, const char *key, char **value,
                                           size_t *size, tallis_error *error);
+TALLIS_API tallis_status tallis_lock_read_async(tallis_lock *lock, const char *key,
+                                                tallis_lock_read_fn *callback, void *context,
+                                                tallis_error *error);
 
 /* Stores a string at `key`, which keeps its expiry. Gives TALLIS_LOST and changes nothing if the
  * lock is lost or a later holder has read or written the key. */
 TALLIS_API tallis_status tallis_lock_write(tallis_lock *lock, const char *key, const void *value,
                                            size_t size, tallis_error *error);
+TALLIS_API tallis_status tallis_lock_write_async(tallis_lock *lock, const char *key,
+                                                 const void *value, size_t size,
+                                                 tallis_done_fn *callback, void *context,
+                                                 tallis_error *error);
 
 /* The same for a program that was handed only the token: it is stale once the key has been read or
  * written with a greater one. */
 TALLIS_API tallis_status tallis_lock_write_fenced(tallis_client *client, int64_t fence,
                                                   const char *key, const void *value, size_t size,
                                                   tallis_error *error);
+TALLIS_API tallis_status tallis_lock_write_fenced_async(tallis_client *client, int64_t fence,
+                                                        const char *key, const void *value,
+                                                        size_t size, tallis_done_fn *callback,
+                                                        void *context, tallis_error *error);
 
 /* Acquires the lock, reads `key`, calls `update` on this thread, writes its result and releases.
  * TALLIS_OK means that no other holder wrote in between. */
@@ -142,11 +163,17 @@ TALLIS_API tallis_status tallis_lock_update(tallis_client *client, const char *n
 /* Describes the lock as it is on the server. Set info->size first. */
 TALLIS_API tallis_status tallis_lock_status(tallis_client *client, const char *name,
                                             tallis_lock_info *info, tallis_error *error);
+TALLIS_API tallis_status tallis_lock_status_async(tallis_client *client, const char *name,
+                                                  tallis_lock_info_fn *callback, void *context,
+                                                  tallis_error *error);
 
 /* Takes the lock from its holders, who learn of it at their next renewal, and lets the first waiter
  * in. Gives TALLIS_NOT_FOUND if it was free. */
 TALLIS_API tallis_status tallis_lock_break(tallis_client *client, const char *name,
                                            tallis_error *error);
+TALLIS_API tallis_status tallis_lock_break_async(tallis_client *client, const char *name,
+                                                 tallis_done_fn *callback, void *context,
+                                                 tallis_error *error);
 
 #ifdef __cplusplus
 }

@@ -32,7 +32,7 @@ static void queue_delivery(tl_op *op)
 tallis_status tl_submit(tl_op *op, tl_callback *callback, void *context, tallis_error *error)
 {
     tallis_client *client = op->client;
-    tallis_status status = client->closing
+    tallis_status status = client->draining
                                ? tl_fail(error, TALLIS_CANCELLED, "the client is closing")
                                : tl_load_admit(&client->load, op, error);
     if (status != TALLIS_OK) {

@@ -22,6 +22,9 @@ tl_slice tl_client_id(const tallis_client *client);
 /* Whether keys in different slots need separate ops. Known by the time any kind's function runs. */
 bool tl_client_is_cluster(const tallis_client *client);
 
+/* Whether tallis_close() has begun, after which no wait may. */
+bool tl_client_is_closing(const tallis_client *client);
+
 /* Has the ops that are under way fail as if their deadlines had passed. It is for a part that is
  * closing, and has waited as long as it may for ops with distant deadlines. */
 void tl_client_give_up(tallis_client *client);

@@ -80,11 +80,22 @@ void tl_part_detach(tallis_client *client, tl_part *part)
     pthread_mutex_unlock(&client->parts.mutex);
 }
 
+/* NULL past the last, since none closes before all have stopped. */
+static tl_part *shared_at(tl_parts *parts, size_t index)
+{
+    return index < TL_SHARED_PARTS_MAX && parts->shared[index].type ? parts->shared[index].part
+                                                                    : NULL;
+}
+
 void tl_parts_stop(tl_parts *parts)
 {
-    for (size_t i = 0; i < TL_SHARED_PARTS_MAX && parts->shared[i].type; i++) {
-        tl_part *part = parts->shared[i].part;
-        if (part && part->type->stop)
+    tl_part *part = NULL;
+    for (size_t i = 0; (part = shared_at(parts, i)); i++) {
+        if (part->type->interrupt)
+            part->type->interrupt(part);
+    }
+    for (size_t i = 0; (part = shared_at(parts, i)); i++) {
+        if (part->type->stop)
             part->type->stop(part);
     }
 }

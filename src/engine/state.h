@@ -16,6 +16,7 @@ struct tallis_client {
     char id[24];
     unsigned forks; /* the process's count when the client was opened */
     atomic_bool closing;
+    atomic_bool draining; /* closing has gone too far for another asynchronous call */
 
     tallis_log_fn *log;
     void *log_context;

@@ -164,6 +164,17 @@ static tallis_status create_all(tallis_client *client, tl_part **part, tallis_er
     return TALLIS_OK;
 }
 
+static void interrupt_all(tl_part *part)
+{
+    tl_followers *all = (tl_followers *)part;
+    pthread_mutex_lock(&all->mutex);
+    for (tl_follower *follower = all->list; follower; follower = follower->next) {
+        if (follower->blocking && !follower->ended)
+            follower->type->give_up(follower);
+    }
+    pthread_mutex_unlock(&all->mutex);
+}
+
 static tallis_status close_all(tl_part *part, tallis_error *error)
 {
     (void)error;
@@ -198,7 +209,8 @@ static bool enrol(tl_follower *follower)
 void *tl_follower_new(tallis_client *client, const tl_follower_type *type, const char *name,
                       tallis_status *status, tallis_error *error)
 {
-    static const tl_part_type part_type = {.create = create_all, .close = close_all};
+    static const tl_part_type part_type = {
+        .create = create_all, .close = close_all, .interrupt = interrupt_all};
     tl_slice checked;
     *status = tl_name_check(name, &checked, error);
     tl_followers *all =

@@ -45,6 +45,7 @@ struct tl_follower {
     const char *name;
     tl_time deadline;
     bool ended;             /* set it to stop the reads */
+    bool blocking;          /* a caller is waiting for it to end */
     pthread_cond_t changed; /* for the owner's use */
 
     tl_subscription *subscription;

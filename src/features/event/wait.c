@@ -88,7 +88,6 @@ typedef struct waiter {
     tallis_event_id id;
     tallis_error outcome; /* if the wait ended now */
     int64_t value;
-    bool blocking;
     tallis_int_fn *callback;
     void *context;
 } waiter;
@@ -107,7 +106,7 @@ static tl_op *ask(tl_follower *follower)
 static void conclude(waiter *wait)
 {
     wait->follower.ended = true;
-    if (wait->blocking)
+    if (wait->follower.blocking)
         pthread_cond_signal(&wait->follower.changed);
     else
         tl_follower_post(&wait->follower);
@@ -132,6 +131,13 @@ static void describe(waiter *wait, fate found)
                      failures[found].words);
 }
 
+static void give_up(tl_follower *follower)
+{
+    waiter *wait = (waiter *)follower;
+    tl_error_set(&wait->outcome, TALLIS_CANCELLED, "the client is closing");
+    conclude(wait);
+}
+
 static void learn(tl_follower *follower, const tl_op *op)
 {
     waiter *wait = (waiter *)follower;
@@ -144,13 +150,8 @@ static void learn(tl_follower *follower, const tl_op *op)
     if ((status != TALLIS_TIMED_OUT && status != TALLIS_UNAVAILABLE) ||
         tl_now() >= follower->deadline)
         conclude(wait);
-}
-
-static void give_up(tl_follower *follower)
-{
-    waiter *wait = (waiter *)follower;
-    tl_error_set(&wait->outcome, TALLIS_CANCELLED, "the client is closing");
-    conclude(wait);
+    else if (follower->blocking && tl_client_is_closing(follower->client))
+        give_up(follower);
 }
 
 static void deliver(tl_follower *follower)
@@ -191,10 +192,9 @@ tallis_status tallis_event_wait(tallis_client *client, const char *name, const t
     if (!wait)
         return status;
     tl_follower *follower = &wait->follower;
-    wait->blocking = true;
-    tl_follower_prompt(follower);
-
     tl_follower_lock(follower);
+    follower->blocking = true;
+    tl_follower_read(follower);
     while (!follower->ended)
         pthread_cond_wait(&follower->changed, &follower->all->mutex);
     tl_follower_unlock(follower);

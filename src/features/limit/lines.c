@@ -23,7 +23,6 @@ typedef struct tl_limit_lines {
     tl_limit_waiter *waiters;
     size_t count;
     uint64_t started;
-    bool closing;
 } lines;
 
 static tl_time retry_time(const tl_limit_check *check)
@@ -98,7 +97,7 @@ static bool sleep_in_line(tl_limit_waiter *waiter)
 {
     lines *all = waiter->lines;
     tl_op *op = &waiter->check->op;
-    if (all->closing) {
+    if (tl_client_is_closing(all->client)) {
         tl_op_fail(op, TALLIS_CANCELLED, "the client closed during the wait");
         return false;
     }
@@ -144,7 +143,7 @@ static void fire(void *context)
     lines *all = waiter->lines;
     pthread_mutex_lock(&all->mutex);
     bool was_asleep = waiter->asleep;
-    bool closing = all->closing;
+    bool closing = tl_client_is_closing(all->client);
     waiter->asleep = false;
     pthread_mutex_unlock(&all->mutex);
     if (was_asleep && closing) {
@@ -189,14 +188,20 @@ static tallis_status flush(tl_part *part, tallis_error *error)
     return TALLIS_OK;
 }
 
-/* Cancels the waits while their callbacks can still use all of the client. */
+static void interrupt(tl_part *part)
+{
+    lines *all = (lines *)part;
+    pthread_mutex_lock(&all->mutex);
+    for (tl_limit_waiter *waiter = all->waiters; waiter; waiter = waiter->next)
+        wake(waiter);
+    pthread_mutex_unlock(&all->mutex);
+}
+
+/* The waits call back while they can still use all of the client. */
 static void stop(tl_part *part)
 {
     lines *all = (lines *)part;
     pthread_mutex_lock(&all->mutex);
-    all->closing = true;
-    for (tl_limit_waiter *waiter = all->waiters; waiter; waiter = waiter->next)
-        wake(waiter);
     while (all->count > 0)
         tl_cond_wait(&all->ended, &all->mutex, TL_NEVER);
     pthread_mutex_unlock(&all->mutex);
@@ -214,7 +219,7 @@ static tallis_status close_lines(tl_part *part, tallis_error *error)
 }
 
 static const tl_part_type lines_type = {
-    .create = create, .flush = flush, .close = close_lines, .stop = stop};
+    .create = create, .flush = flush, .close = close_lines, .interrupt = interrupt, .stop = stop};
 
 tallis_status tl_limit_waiter_start(tl_limit_waiter *waiter, tallis_error *error)
 {
@@ -228,7 +233,7 @@ tallis_status tl_limit_waiter_start(tl_limit_waiter *waiter, tallis_error *error
 
     size_t most = (size_t)tl_client_settings(client)->queue_limit;
     pthread_mutex_lock(&all->mutex);
-    if (all->closing) {
+    if (tl_client_is_closing(all->client)) {
         status = tl_fail(error, TALLIS_CANCELLED, "the client is closing");
     } else if (all->count >= most) {
         status = tl_fail(error, TALLIS_QUEUE_FULL,

@@ -37,23 +37,38 @@ static void decode(const tl_group *group, tl_unpack *result)
     memcpy(info->holder, holder.data, TL_MIN(holder.size, sizeof info->holder - 1));
 }
 
-static const tl_kind status_kind = {.size = sizeof(status_op),
-                                    .script = &tl_script_lock_status,
-                                    .encode = encode,
-                                    .decode = decode};
+static void notify(tl_op *op, const tallis_error *error)
+{
+    ((tallis_lock_info_fn *)op->callback)(op->context, error,
+                                          error ? NULL : &((status_op *)op)->info);
+}
+
+static const tl_kind status_kind = {
+    .size = sizeof(status_op),
+    .script = &tl_script_lock_status,
+    .encode = encode,
+    .decode = decode,
+    .notify = notify,
+};
+
+static status_op *new_status(tallis_client *client, const char *name, tallis_status *status,
+                             tallis_error *error)
+{
+    status_op *made = tl_op_new_with(client, &status_kind, TL_LOCK_STEM, name, 0, status, error);
+    if (made) {
+        made->op.weight = STATUS_WEIGHT;
+        made->info.size = sizeof made->info;
+    }
+    return made;
+}
 
 tallis_status tallis_lock_status(tallis_client *client, const char *name, tallis_lock_info *info,
                                  tallis_error *error)
 {
-    tl_buffer key;
-    tallis_status status = tl_lock_key(&key, client, name, error);
-    status_op *asked = status == TALLIS_OK ? tl_op_new_at(client, &status_kind,
-                                                          tl_buffer_slice(&key), 0, &status, error)
-                                           : NULL;
-    tl_buffer_free(&key);
+    tallis_status status = tl_sized_check(info, error);
+    status_op *asked = status == TALLIS_OK ? new_status(client, name, &status, error) : NULL;
     if (!asked)
         return status;
-    asked->op.weight = STATUS_WEIGHT;
     status = tl_call(&asked->op, error);
     if (info && status == TALLIS_OK)
         tl_sized_write(info, &asked->info, sizeof asked->info);
@@ -61,15 +76,41 @@ tallis_status tallis_lock_status(tallis_client *client, const char *name, tallis
     return status;
 }
 
-tallis_status tallis_lock_break(tallis_client *client, const char *name, tallis_error *error)
+tallis_status tallis_lock_status_async(tallis_client *client, const char *name,
+                                       tallis_lock_info_fn *callback, void *context,
+                                       tallis_error *error)
+{
+    tallis_status status;
+    status_op *asked = new_status(client, name, &status, error);
+    return asked ? tl_submit(&asked->op, (tl_callback *)callback, context, error) : status;
+}
+
+static tl_op *new_break(tallis_client *client, const char *name, tallis_status *status,
+                        tallis_error *error)
 {
     tl_buffer key;
-    tallis_status status = tl_lock_key(&key, client, name, error);
-    if (status == TALLIS_OK) {
-        tl_lock_request *request =
+    tl_lock_request *request = NULL;
+    *status = tl_lock_key(&key, client, name, error);
+    if (*status == TALLIS_OK) {
+        request =
             tl_lock_request_new(client, TL_LOCK_BREAK, tl_buffer_slice(&key), tl_text(""), error);
-        status = request ? tl_call_done(&request->op, error) : TALLIS_NO_RESOURCES;
+        *status = request ? TALLIS_OK : TALLIS_NO_RESOURCES;
     }
     tl_buffer_free(&key);
-    return status;
+    return (tl_op *)request;
+}
+
+tallis_status tallis_lock_break(tallis_client *client, const char *name, tallis_error *error)
+{
+    tallis_status status;
+    tl_op *op = new_break(client, name, &status, error);
+    return op ? tl_call_done(op, error) : status;
+}
+
+tallis_status tallis_lock_break_async(tallis_client *client, const char *name,
+                                      tallis_done_fn *callback, void *context, tallis_error *error)
+{
+    tallis_status status;
+    tl_op *op = new_break(client, name, &status, error);
+    return op ? tl_submit(op, (tl_callback *)callback, context, error) : status;
 }

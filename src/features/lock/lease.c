@@ -1,6 +1,5 @@
 #include "features/lock/lease.h"
 
-#include "base/arguments.h"
 #include "features/lock/loss.h"
 #include "features/lock/table.h"
 
@@ -159,26 +158,39 @@ tallis_status tl_lease_check(tallis_lock *lock, tallis_error *error)
     return status;
 }
 
-tallis_status tallis_lock_extend(tallis_lock *lock, int64_t ttl_ms, tallis_error *error)
+/* Fails the op unless its lock is held. */
+static bool vouch(tl_lock_op *user)
 {
-    tallis_status status = tl_duration_check(ttl_ms, "ttl_ms", error);
-    if (status == TALLIS_OK)
-        status = tl_lease_check(lock, error);
-    if (status != TALLIS_OK)
-        return status;
-    pthread_mutex_t *mutex = &lock->locks->mutex;
-    pthread_mutex_lock(mutex);
-    tl_lock_request *renewal = new_renewal(lock, ttl_ms * TL_MS, error);
-    pthread_mutex_unlock(mutex);
-    if (!renewal)
-        return TALLIS_NO_RESOURCES;
+    tallis_lock *lock = user->lock;
+    if (tl_lease_stands(lock))
+        return true;
+    if (lock->state == TL_LOCK_LOST)
+        tl_op_fail(&user->op, TALLIS_LOST, "%s", lock->failure.message);
+    else
+        tl_op_fail(&user->op, TALLIS_LOST, "lock '%.*s' has been released", TL_SHOW_HANDLE(lock));
+    return false;
+}
 
-    status = tl_call(&renewal->op, error);
-    pthread_mutex_lock(mutex);
-    take_in(lock, renewal);
-    pthread_mutex_unlock(mutex);
-    tl_op_free(&renewal->op);
-    return status == TALLIS_OK ? tl_lease_check(lock, error) : status;
+void tl_lease_spawn_renewal(tl_lock_op *parent, tl_time lease)
+{
+    tallis_lock *lock = parent->lock;
+    pthread_mutex_lock(&lock->locks->mutex);
+    tl_lock_request *renewal = vouch(parent) ? new_renewal(lock, lease, NULL) : NULL;
+    pthread_mutex_unlock(&lock->locks->mutex);
+    if (renewal)
+        tl_op_adopt(&parent->op, &renewal->op);
+    else
+        tl_op_fail_memory(&parent->op);
+}
+
+bool tl_lease_end_renewal(tl_lock_op *parent, const tl_op *renewal)
+{
+    tallis_lock *lock = parent->lock;
+    pthread_mutex_lock(&lock->locks->mutex);
+    take_in(lock, (const tl_lock_request *)renewal);
+    bool held = !tl_op_fail_as(&parent->op, renewal) && vouch(parent);
+    pthread_mutex_unlock(&lock->locks->mutex);
+    return held;
 }
 
 int64_t tallis_lock_remaining_ms(tallis_lock *lock)

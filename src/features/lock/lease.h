@@ -2,7 +2,7 @@
 #ifndef TL_LOCK_LEASE_H
 #define TL_LOCK_LEASE_H
 
-#include "features/lock/state.h"
+#include "features/lock/table.h"
 
 /* How long after it was asked for a lease is relied on. Needs no mutex. */
 static inline tl_time tl_lease_usable(const tl_lock_terms *terms)
@@ -22,5 +22,10 @@ bool tl_lease_stands(tallis_lock *lock);
 
 /* Gives TALLIS_LOST and its reason unless the lock is held. Takes the mutex itself if need be. */
 tallis_status tl_lease_check(tallis_lock *lock, tallis_error *error);
+
+/* For the steps of an op on a lock, so they take the mutex themselves. The first has it renew the
+ * lease, and the second takes that child back. Either fails the op unless the lock is held. */
+void tl_lease_spawn_renewal(tl_lock_op *parent, tl_time lease);
+bool tl_lease_end_renewal(tl_lock_op *parent, const tl_op *renewal);
 
 #endif

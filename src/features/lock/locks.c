@@ -25,18 +25,24 @@ static tallis_status flush(tl_part *part, tallis_error *error)
     return TALLIS_OK;
 }
 
-static void cancel_waits(tl_locks *locks)
+static void cancel_waits(tl_locks *locks, bool spares_tries)
 {
     pthread_mutex_lock(&locks->mutex);
-    locks->closing = true;
     for (tl_lock_site *site = locks->sites, *next = NULL; site; site = next) {
         next = site->hh.next;
         for (tallis_lock *lock = site->waiters, *behind = NULL; lock; lock = behind) {
             behind = lock->next;
-            tl_waiter_cancel(lock);
+            if (!spares_tries || lock->queued || !lock->busy)
+                tl_waiter_cancel(lock);
         }
     }
     pthread_mutex_unlock(&locks->mutex);
+}
+
+/* Users' code that is finishing its work may still take a lock that is free. */
+static void interrupt(tl_part *part)
+{
+    cancel_waits((tl_locks *)part, true);
 }
 
 static void await_tasks(tl_locks *locks)
@@ -50,7 +56,8 @@ static void await_tasks(tl_locks *locks)
 static void stop(tl_part *part)
 {
     tl_locks *locks = (tl_locks *)part;
-    cancel_waits(locks);
+    locks->closing = true;
+    cancel_waits(locks, false);
     await_tasks(locks);
     pthread_mutex_lock(&locks->mutex);
     locks->silent = true;
@@ -118,7 +125,10 @@ static tallis_status create(tallis_client *client, tl_part **part, tallis_error 
 
 tl_locks *tl_locks_of(tallis_client *client, tallis_status *status, tallis_error *error)
 {
-    static const tl_part_type type = {
-        .create = create, .flush = flush, .close = close_locks, .stop = stop};
+    static const tl_part_type type = {.create = create,
+                                      .flush = flush,
+                                      .close = close_locks,
+                                      .interrupt = interrupt,
+                                      .stop = stop};
     return tl_part_shared(client, &type, status, error);
 }

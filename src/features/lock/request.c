@@ -6,8 +6,6 @@
 #include "engine/kinds.h"
 #include "scripts.h"
 
-#define KEY_START "lock:"
-
 /* Most requests take two commands, but one that meets a queue takes a dozen. */
 enum {
     WEIGHT = 8
@@ -23,7 +21,7 @@ tallis_status tl_lock_key(tl_buffer *key, const tallis_client *client, const cha
         status = tl_name_check(name, &checked, error);
     if (status != TALLIS_OK)
         return status;
-    tl_key_named(key, client, tl_text(KEY_START));
+    tl_key_named(key, client, tl_text(TL_LOCK_STEM));
     tl_buffer_put(key, checked);
     return key->failed ? tl_fail_memory(error) : TALLIS_OK;
 }
@@ -31,7 +29,7 @@ tallis_status tl_lock_key(tl_buffer *key, const tallis_client *client, const cha
 tl_slice tl_lock_name_in(const tallis_client *client, tl_slice key)
 {
     tl_slice_skip(&key, tl_client_settings(client)->prefix);
-    tl_slice_skip(&key, KEY_START);
+    tl_slice_skip(&key, TL_LOCK_STEM);
     return key;
 }
 

@@ -5,6 +5,9 @@
 
 #include "engine/op.h"
 
+/* Comes between the prefix and the name in a lock's key. */
+#define TL_LOCK_STEM "lock:"
+
 /* The numbers are those of lua/lock_rules.lua. */
 typedef enum tl_lock_verb {
     TL_LOCK_TAKE = 1,

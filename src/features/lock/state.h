@@ -79,7 +79,7 @@ struct tallis_lock {
     tl_locks *locks;
     tl_slice key;
     tl_lock_terms terms;
-    atomic_uint references; /* the user's, an op's and a loss task's */
+    atomic_uint references; /* the user's, each op's and a loss task's */
     tl_timer timer;
 
     tl_lock_state state;

@@ -47,6 +47,19 @@ void tl_lock_drop(tallis_lock *lock)
     tl_locks_count_down(&locks->objects);
 }
 
+void tl_lock_op_hold(tl_lock_op *user, tallis_lock *lock)
+{
+    user->lock = lock;
+    lock->references++;
+}
+
+void tl_lock_op_release(tl_op *op)
+{
+    tallis_lock *lock = ((tl_lock_op *)op)->lock;
+    if (lock)
+        tl_lock_drop(lock);
+}
+
 tallis_status tl_lock_check(const tallis_lock *lock, tallis_error *error)
 {
     return lock ? tl_client_check(lock->locks->client, error)

@@ -10,6 +10,16 @@ tallis_lock *tl_lock_new(tl_locks *locks, tl_slice key, const tl_lock_terms *ter
 /* Drops a reference. The last one frees the handle, so the mutex must not be held. */
 void tl_lock_drop(tallis_lock *lock);
 
+/* A user's call on a handle, which it keeps in memory even past a release. Neither function needs
+ * the mutex, and the second is a kind's `release`. */
+typedef struct tl_lock_op {
+    tl_op op;
+    tallis_lock *lock; /* or NULL */
+} tl_lock_op;
+
+void tl_lock_op_hold(tl_lock_op *user, tallis_lock *lock);
+void tl_lock_op_release(tl_op *op);
+
 /* Refuses a NULL or inherited handle. Needs no mutex. */
 tallis_status tl_lock_check(const tallis_lock *lock, tallis_error *error);
 

@@ -159,12 +159,14 @@ static void take_in(tallis_lock *lock, const tl_lock_request *take)
     tl_time now = tl_now();
     if (now >= lock->deadline)
         time_out(lock);
+    else if (status != TALLIS_OK && !(lock->queued && is_passing_fault(status)))
+        give_up(lock);
+    else if (tl_client_is_closing(lock->locks->client))
+        tl_waiter_cancel(lock);
     else if (status == TALLIS_OK)
         stay_queued(lock, take, now);
-    else if (lock->queued && is_passing_fault(status))
-        sleep_until(lock, now + POLL_INTERVAL);
     else
-        give_up(lock);
+        sleep_until(lock, now + POLL_INTERVAL);
 }
 
 static void finish_take(tl_op *op)

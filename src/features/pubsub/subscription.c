@@ -20,7 +20,6 @@ typedef struct roster {
     pthread_cond_t handler_ended;
     tallis_subscription *subscriptions;
     size_t handlers; /* threads that may yet run users' code */
-    bool stopping;
 
     /* A thread that has ended its own subscription is joined by the next such, or at the close. */
     bool has_leftover;
@@ -119,14 +118,20 @@ static tallis_status create_roster(tallis_client *client, tl_part **part, tallis
     return TALLIS_OK;
 }
 
-/* A handler may end any subscription, so all handlers stop before any subscription is freed. */
-static void stop_handlers(tl_part *part)
+static void close_inboxes(tl_part *part)
 {
     roster *all = (roster *)part;
     pthread_mutex_lock(&all->mutex);
-    all->stopping = true;
     for (tallis_subscription *each = all->subscriptions; each; each = each->next)
         tl_inbox_close(&each->inbox);
+    pthread_mutex_unlock(&all->mutex);
+}
+
+/* A handler may end any subscription, so all handlers stop before any subscription is freed. */
+static void await_handlers(tl_part *part)
+{
+    roster *all = (roster *)part;
+    pthread_mutex_lock(&all->mutex);
     while (all->handlers > 0)
         pthread_cond_wait(&all->handler_ended, &all->mutex);
     pthread_mutex_unlock(&all->mutex);
@@ -135,8 +140,6 @@ static void stop_handlers(tl_part *part)
 static tallis_status close_roster(tl_part *part, tallis_error *error)
 {
     (void)error;
-    /* A callback may have made the roster after the others stopped. */
-    stop_handlers(part);
     roster *all = (roster *)part;
     for (tallis_subscription *each = all->subscriptions, *next; each; each = next) {
         next = each->next;
@@ -150,8 +153,10 @@ static tallis_status close_roster(tl_part *part, tallis_error *error)
     return TALLIS_OK;
 }
 
-static const tl_part_type roster_type = {
-    .create = create_roster, .stop = stop_handlers, .close = close_roster};
+static const tl_part_type roster_type = {.create = create_roster,
+                                         .interrupt = close_inboxes,
+                                         .stop = await_handlers,
+                                         .close = close_roster};
 
 /* Once this succeeds, the handler may have freed the subscription. */
 static tallis_status enrol(tallis_subscription *subscription, tallis_error *error)
@@ -159,7 +164,7 @@ static tallis_status enrol(tallis_subscription *subscription, tallis_error *erro
     roster *all = subscription->roster;
     tallis_status status = TALLIS_OK;
     pthread_mutex_lock(&all->mutex);
-    if (all->stopping)
+    if (tl_client_is_closing(subscription->feed.client))
         status = tl_fail(error, TALLIS_CANCELLED, "the client is closing");
     else if (subscription->handler)
         status = tl_thread_start(&subscription->thread, "tallis-handler", run_handler, subscription,

@@ -76,22 +76,29 @@ static bool is_own_thread(const tallis_sweeper *sweeper)
     return pthread_equal(pthread_self(), sweeper->thread);
 }
 
+/* Returns whether any is still running. */
+static bool interrupt_all(tl_sweepers *crew)
+{
+    bool running = false;
+    pthread_mutex_lock(&crew->mutex);
+    for (tallis_sweeper *one = crew->first; one; one = one->next) {
+        interrupt(one);
+        running = running || !await_end(one, 0);
+    }
+    pthread_mutex_unlock(&crew->mutex);
+    return running;
+}
+
+static void interrupt_crew(tl_part *part)
+{
+    interrupt_all((tl_sweepers *)part);
+}
+
 /* It waits without the mutex, since users' code may start and stop sweepers meanwhile. */
 static void stop_crew(tl_part *part)
 {
-    tl_sweepers *crew = (tl_sweepers *)part;
-    for (;;) {
-        bool running = false;
-        pthread_mutex_lock(&crew->mutex);
-        for (tallis_sweeper *one = crew->first; one; one = one->next) {
-            interrupt(one);
-            running = running || !await_end(one, 0);
-        }
-        pthread_mutex_unlock(&crew->mutex);
-        if (!running)
-            return;
+    while (interrupt_all((tl_sweepers *)part))
         tl_sleep_until(tl_now() + INTERRUPT_INTERVAL);
-    }
 }
 
 static tallis_status close_crew(tl_part *part, tallis_error *error)
@@ -109,7 +116,7 @@ static tallis_status close_crew(tl_part *part, tallis_error *error)
 }
 
 static const tl_part_type crew_type = {
-    .create = create_crew, .stop = stop_crew, .close = close_crew};
+    .create = create_crew, .interrupt = interrupt_crew, .stop = stop_crew, .close = close_crew};
 
 static tallis_status launch(tallis_sweeper *sweeper, tallis_error *error)
 {
@@ -119,7 +126,10 @@ static tallis_status launch(tallis_sweeper *sweeper, tallis_error *error)
         return status;
     sweeper->crew = crew;
     pthread_mutex_lock(&crew->mutex);
-    status = tl_thread_start(&sweeper->thread, "tallis-sweep", tl_sweeper_run, sweeper, error);
+    status =
+        sweeper->options.interval_ms > 0 && tl_client_is_closing(sweeper->client)
+            ? tl_fail(error, TALLIS_CANCELLED, "the client is closing")
+            : tl_thread_start(&sweeper->thread, "tallis-sweep", tl_sweeper_run, sweeper, error);
     if (status == TALLIS_OK)
         DL_PREPEND(crew->first, sweeper);
     pthread_mutex_unlock(&crew->mutex);

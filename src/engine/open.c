@@ -1,0 +1,186 @@
+/* Opening, flushing and closing a client. */
+#include <stdlib.h>
+
+#include "base/arguments.h"
+#include "base/random.h"
+#include "engine/state.h"
+
+#define FIRST_PAUSE (10 * TL_MS)
+#define LONGEST_PAUSE (250 * TL_MS)
+
+unsigned tl_forks;
+
+static void count_fork(void)
+{
+    tl_forks++;
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, count_fork);
+}
+
+static _Thread_local const tallis_client *served;
+
+void tl_thread_serves(const tallis_client *client)
+{
+    served = client;
+}
+
+static void choose_id(tallis_client *client)
+{
+    static const char letters[] =
+        "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz-_";
+    unsigned char drawn[16];
+    tl_random_fill(drawn, sizeof drawn);
+    for (size_t i = 0; i < sizeof drawn; i++)
+        client->id[i] = letters[drawn[i] % (sizeof letters - 1)];
+}
+
+/* Outlasts a fault that may pass, but fails at once if no server is there. */
+static tallis_status connect_first(tallis_client *client, tallis_error *error)
+{
+    tl_wait wait = tl_router_wait(&client->router, -1);
+    tallis_error failure = {0};
+    for (unsigned failures = 1;; failures++) {
+        tl_link link;
+        tallis_error latest;
+        tallis_status status = tl_router_refresh(&client->router, NULL, &wait, &link, &latest);
+        if (status == TALLIS_OK) {
+            tl_engine_adopt(&client->engine, &link);
+            return TALLIS_OK;
+        }
+
+        /* The attempt that the deadline cut short says less than the one before it. */
+        if (failure.status == TALLIS_OK || tl_now() < wait.deadline)
+            failure = latest;
+        tl_time next = tl_now() + tl_backoff(failures, FIRST_PAUSE, LONGEST_PAUSE);
+        if (status != TALLIS_UNAVAILABLE || next >= wait.deadline)
+            return tl_fail(error, status == TALLIS_NOT_FOUND ? TALLIS_UNAVAILABLE : status, "%s",
+                           failure.message);
+        tl_sleep_until(next);
+    }
+}
+
+static tallis_status start(tallis_client *client, const char *url, const tallis_options *options,
+                           tallis_error *error)
+{
+    tallis_status status = tl_settings_read(&client->settings, url, options, error);
+    tl_load_init(&client->load, (size_t)client->settings.queue_limit);
+    if (status == TALLIS_OK)
+        status = tl_router_init(&client->router, &client->settings, error);
+    if (status == TALLIS_OK)
+        status = tl_engine_init(&client->engine, client, error);
+    if (status == TALLIS_OK && !options->lazy)
+        status = connect_first(client, error);
+    if (status == TALLIS_OK)
+        status = tl_driver_start(&client->driver, &client->engine, error);
+    if (status == TALLIS_OK)
+        status = tl_timers_start(&client->timers, error);
+    if (status == TALLIS_OK && client->settings.sentinel_name)
+        status = tl_watch_start(&client->watch, &client->router, error);
+    if (status == TALLIS_OK)
+        status = tl_callbacks_start(&client->callbacks, error);
+    return status;
+}
+
+/* Takes a client in any state of being opened. Callbacks may use all the rest, so they end first.
+ */
+static void destroy(tallis_client *client)
+{
+    tl_callbacks_stop(&client->callbacks);
+    tl_timers_stop(&client->timers);
+    tl_driver_stop(&client->driver);
+    client->log = NULL;
+    tl_callbacks_destroy(&client->callbacks);
+    tl_watch_stop(&client->watch);
+    tl_engine_destroy(&client->engine);
+    tl_timers_destroy(&client->timers);
+    tl_parts_destroy(&client->parts);
+    tl_load_destroy(&client->load);
+    tl_router_destroy(&client->router);
+    tl_settings_free(&client->settings);
+    pthread_mutex_destroy(&client->report_mutex);
+    free(client);
+}
+
+tallis_status tallis_open_with(tallis_client **client, const char *url,
+                               const tallis_options *options, tallis_error *error)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    if (!client)
+        return tl_fail(error, TALLIS_INVALID, "the place for the client is NULL");
+    *client = NULL;
+    tallis_options given;
+    tallis_status status = tl_options_read(&given, sizeof given, options, error);
+    if (status != TALLIS_OK)
+        return status;
+
+    tallis_client *made = aligned_alloc(alignof(tallis_client), sizeof *made);
+    if (!made)
+        return tl_fail_memory(error);
+    *made = (tallis_client){
+        .forks = tl_forks,
+        .log = given.log,
+        .log_context = given.log_context,
+        .report_mutex = PTHREAD_MUTEX_INITIALIZER,
+    };
+    choose_id(made);
+    tl_parts_init(&made->parts);
+    tl_timers_init(&made->timers);
+    tl_callbacks_init(&made->callbacks);
+    made->callbacks.linger = tl_driver_expect_deliveries;
+
+    status = start(made, url, &given, error);
+    if (status == TALLIS_OK)
+        *client = made;
+    else
+        destroy(made);
+    return status;
+}
+
+tallis_status tallis_open(tallis_client **client, const char *url, tallis_error *error)
+{
+    return tallis_open_with(client, url, NULL, error);
+}
+
+/* Adds the failures that no caller saw to `status`. An unknown outcome outranks the rest. */
+static tallis_status conclude(tallis_client *client, tallis_status status, tallis_error *error)
+{
+    tallis_error unseen;
+    tallis_status other = tl_client_take_report(client, &unseen);
+    if (other != TALLIS_OK && (status == TALLIS_OK || other == TALLIS_OUTCOME_UNKNOWN))
+        return tl_fail_as(error, &unseen);
+    return status;
+}
+
+tallis_status tallis_flush(tallis_client *client, tallis_error *error)
+{
+    tallis_status status = tl_client_check(client, error);
+    if (status != TALLIS_OK)
+        return status;
+    status = tl_parts_flush(&client->parts, error);
+    if (!tl_on_callback_thread(client))
+        tl_load_drain(&client->load);
+    return conclude(client, status, error);
+}
+
+tallis_status tallis_close(tallis_client *client, tallis_error *error)
+{
+    /* In a child, other threads stopped in mid-step, so nothing is safe to touch or to free. */
+    if (!client || tl_client_is_inherited(client))
+        return TALLIS_OK;
+    if (tl_on_callback_thread(client) || served == client)
+        return tl_fail(error, TALLIS_INVALID, "a callback or handler may not close its client");
+
+    client->closing = true;
+    tl_parts_stop(&client->parts);
+    client->draining = true;
+    tl_load_drain(&client->load);
+    tl_tasks_await(client);
+    tallis_status status = tl_parts_close(&client->parts, error);
+    status = conclude(client, status, error);
+    destroy(client);
+    return status;
+}
