@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import subprocess
 
 import pytest
 
@@ -132,3 +133,15 @@ def build(pytestconfig, build_name):
 def tallis(request, build):
     """The command, aimed at the test's `fresh` or `server`; with neither, at a local server."""
     return Command(build, servers_of(request))
+
+
+@pytest.fixture
+def shim(tmp_path):
+    """Compiles tests/faults/NAME.c, and gives its path for LD_PRELOAD."""
+    def compiled(name):
+        library = tmp_path / f"{name}.so"
+        subprocess.run(["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", ROOT / f"tests/faults/{name}.c",
+                        "-o", library], check=True)
+        return str(library)
+
+    return compiled

@@ -127,11 +127,14 @@ def test_ipv6(build, start, topology):
     Load(build, servers, servers.url(host="[::1]"), keys=8, count=320).assert_exact()
 
 
-def test_each_address_of_a_name_is_tried(build, start):
-    found = socket.getaddrinfo("localhost", None, flags=socket.AI_ADDRCONFIG)
-    for address in {info[4][0] for info in found}:
-        servers = start(Single, config={"bind": address})
-        assert connect(build, servers.url(host="localhost")).must("add n") == 1
+@pytest.mark.server_version(7, 0)
+@pytest.mark.parametrize("dead", ["127.0.0.1", "::1"])
+def test_each_address_of_a_name_is_tried(build, start, shim, dead):
+    servers = start(Single, config={"bind": "127.0.0.1 ::1"})
+    node = servers.primary()
+    node.call("CONFIG", "SET", "bind", "::1" if dead == "127.0.0.1" else "127.0.0.1")
+    env = {"LD_PRELOAD": shim("two_addresses"), "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    assert connect(build, servers.url(host="both.test"), env).must("add n") == 1
 
 
 def test_a_server_that_may_evict_counters_is_refused(build, start):

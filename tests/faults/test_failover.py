@@ -111,8 +111,7 @@ def test_a_slot_stays_half_moved_for_a_while(build, start):
     load = running_load(build, servers)
     move = servers.begin_move(HOT)
     move.migrate(HOT)
-    wait_until(lambda: {"errorstat_ASK", "errorstat_TRYAGAIN"}
-               & move.source.redis.info("errorstats").keys(), "a redirection")
+    move.source.wait_for_redirection()
     assert connect(build, servers).must(f"get {HOT}") >= 200
     move.finish()
     load.wait_for_progress()

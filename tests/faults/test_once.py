@@ -1,11 +1,9 @@
 """A write is applied once and gives its own result, whatever the network does."""
 
-import subprocess
-
 import pytest
 
 from faults.clients import Load, connect
-from support import ROOT, Fault, Proxy, Single, wait_until
+from support import Fault, Proxy, Single, wait_until
 from support.proxy import PASSING
 
 ADDS = 100_000
@@ -121,12 +119,9 @@ def test_short_lived_clients_leave_few_receipts_and_those_expire(build, server):
     assert all(ttl_ms != -1 and ttl_ms <= 60_000 and size < 256 for ttl_ms, size in receipts)
 
 
-def test_a_jump_of_the_servers_clock_doubles_nothing(build, start, tmp_path, monkeypatch):
-    shim = tmp_path / "clock_jump.so"
-    subprocess.run(["cc", "-shared", "-fPIC", ROOT / "tests/faults/clock_jump.c", "-o", shim],
-                   check=True)
+def test_a_jump_of_the_servers_clock_doubles_nothing(build, start, shim, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setenv("LD_PRELOAD", str(shim))
+        patch.setenv("LD_PRELOAD", shim("clock_jump"))
         servers = start(Single)
     proxy = start(Proxy, servers)
     client = connect(build, proxy)

@@ -88,6 +88,18 @@ def test_a_limit_holds_across_a_failover(fresh, tallis):
     tallis(*take, status=1)
 
 
+@pytest.mark.topologies("cluster")
+def test_a_limit_holds_while_its_slot_moves(fresh, tallis):
+    take = ["limit", "take", "api", "--rule", "2/1h"]
+    tallis(*take)
+    move = fresh.begin_move(KEY)
+    move.migrate(KEY)
+    takers = [tallis.start(*take) for _ in range(3)]
+    move.source.wait_for_redirection()
+    move.finish()
+    assert sorted(taker.wait(None).returncode for taker in takers) == [0, 1, 1]
+
+
 def test_a_missing_permission_is_no_outage(fresh, tallis):
     fresh.add_user("gate", "secret", "~* +@all -mget")
     for verb in ("take", "peek"):

@@ -1,12 +1,11 @@
 """Locks beside other programs, and when clients, networks and servers fail."""
 
-import subprocess
 import time
 
 import pytest
 from redis.lock import Lock
 
-from support import ROOT, Fault, Single, wait_until
+from support import Fault, Single, wait_until
 
 HOUR_MS = 3_600_000
 FORMS = {"exclusive": {}, "shared": {"shared": 1}, "permits": {"permits": 2}}
@@ -216,13 +215,10 @@ def test_tokens_rise_when_the_clock_is_behind_them(server, client):
         release(process)
 
 
-def test_a_release_stores_the_tokens_that_threads_passed_on(start, client, tmp_path, monkeypatch):
+def test_a_release_stores_the_tokens_that_threads_passed_on(start, client, shim, monkeypatch):
     """The clock goes back before the release, so only the stored token can keep the next above."""
-    shim = tmp_path / "clock_jump.so"
-    subprocess.run(["cc", "-shared", "-fPIC", ROOT / "tests/faults/clock_jump.c", "-o", shim],
-                   check=True)
     with monkeypatch.context() as patch:
-        patch.setenv("LD_PRELOAD", str(shim))
+        patch.setenv("LD_PRELOAD", shim("clock_jump"))
         servers = start(Single)
     jump = servers.primary().directory / "jump"
     jump.touch()

@@ -84,3 +84,16 @@ def test_a_server_that_may_evict_is_refused(start, tallis):
     servers = start(Single, config={"maxmemory": "64mb", "maxmemory-policy": "allkeys-lru"})
     for words in (["create", "ids"], ["next", "ids"]):
         assert "maxmemory-policy" in tallis("seq", *words, server=servers, status=3).stderr
+
+
+@pytest.mark.topologies("cluster")
+def test_no_number_repeats_and_no_call_fails_while_its_slot_moves(fresh, build, tallis):
+    tallis("seq", "create", "ids")
+    loads = [build.driver("seq_load", fresh, threads=2, **mode) for mode in MODES]
+    wait_for_progress(*loads)
+    move = fresh.begin_move("ids")
+    move.migrate("ids")
+    move.source.wait_for_redirection()
+    move.finish()
+    wait_for_progress(*loads)
+    assert not outcome(*loads)[1]

@@ -3,6 +3,8 @@
 import binascii
 import itertools
 
+import redis
+
 from .node import HOST
 from .topology import Topology
 from .wait import wait_until
@@ -61,7 +63,11 @@ class Cluster(Topology):
                 for first, last, owner, *_ in witness.call("CLUSTER", "SLOTS")]
 
     def _owner(self, slot, witness=None):
-        return next(node for first, last, node in self._ranges(witness) if first <= slot <= last)
+        for first, last, node in self._ranges(witness):
+            if first <= slot <= last:
+                return node
+        # In a failover a node may hear of the old primary's demotion before the promotion.
+        raise redis.RedisError(f"slot {slot} has no primary")
 
     def slot(self, name):
         return key_slot(self.key(name))

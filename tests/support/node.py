@@ -138,6 +138,11 @@ class Node:
         self.call("REPLICAOF", HOST, primary.port)
         self.wait_following(primary)
 
+    def wait_for_redirection(self):
+        """Waits until it has refused a command for a slot that is on the move."""
+        wait_until(lambda: {"errorstat_ASK", "errorstat_TRYAGAIN"}
+                   & self.redis.info("errorstats").keys(), "a redirection")
+
     def wait_following(self, primary):
         """Waits until this replica gets the primary's writes as they happen."""
         def online():
