@@ -267,7 +267,9 @@ tallis_status tallis_counter_add_buffered(tallis_client *client, const char *nam
     if (!state || tl_sums_add(&state->sums, checked, delta))
         return status;
     pthread_mutex_lock(&state->mutex);
-    status = add_sum(state, checked, delta, error);
+    /* Threads that go through new names in step would otherwise each make a sum for every one. */
+    if (!tl_sums_add(&state->sums, checked, delta))
+        status = add_sum(state, checked, delta, error);
     pthread_mutex_unlock(&state->mutex);
     return status;
 }

@@ -4,13 +4,15 @@
 #include <stdlib.h>
 
 enum {
+    LOCAL_SUMS_MAX = 24576,
+    SPINS = 200,
     FIRST_CAPACITY = 64,
     PLACES_PER_SUM = 4 /* at least, so that a name is nearly always in its first place */
 };
 
-#define TAKE_PAUSE (20 * TL_US)
+#define LOCK_PAUSE (20 * TL_US)
 
-typedef struct tl_sums_table table;
+typedef tl_sums_table table;
 
 /* A name has several sums, linked by `next`, once its first is full. */
 typedef struct tl_sums_place {
@@ -39,15 +41,31 @@ static void unlock(table *one)
     atomic_store_explicit(&one->locked, false, memory_order_release);
 }
 
-/* Any table will do, so an adder never waits for one, and a flag can stand in for a mutex. */
-static inline table *lock_any(tl_sums *sums)
+/* A table is held for moments, so a flag stands in for a mutex. The pause is for a holder that has
+ * lost its processor. */
+static table *lock(table *one)
+{
+    for (int tries = 0; one->locked || !try_lock(one); tries++) {
+        if (tries >= SPINS)
+            tl_sleep_until(tl_now() + LOCK_PAUSE);
+    }
+    return one;
+}
+
+static table *lock_shared(tl_sums *sums, uint32_t hash)
+{
+    return lock(&sums->shared[(uint64_t)hash * TL_COUNT(sums->shared) >> 32]);
+}
+
+/* Any local table will do, so an adder never waits for one. */
+static inline table *lock_local(tl_sums *sums)
 {
     size_t first = (size_t)sched_getcpu();
     for (size_t tried = 0;; tried++) {
-        table *one = &sums->tables[(first + tried) % TL_COUNT(sums->tables)];
+        table *one = &sums->local[(first + tried) % TL_COUNT(sums->local)];
         if (try_lock(one))
             return one;
-        if (tried >= TL_COUNT(sums->tables))
+        if (tried >= TL_COUNT(sums->local))
             sched_yield();
     }
 }
@@ -84,10 +102,8 @@ static bool grow(table *one)
     return true;
 }
 
-bool tl_sums_add(tl_sums *sums, tl_slice name, int64_t amount)
+static inline bool add_and_unlock(table *one, tl_slice name, uint32_t hash, int64_t amount)
 {
-    uint32_t hash = tl_slice_hash(name);
-    table *one = lock_any(sums);
     tl_sum *sum = one->places ? find(one, name, hash)->sum : NULL;
     int64_t total = 0;
     bool added = sum && !__builtin_add_overflow(sum->amount, amount, &total);
@@ -97,10 +113,21 @@ bool tl_sums_add(tl_sums *sums, tl_slice name, int64_t amount)
     return added;
 }
 
+bool tl_sums_add(tl_sums *sums, tl_slice name, int64_t amount)
+{
+    uint32_t hash = tl_slice_hash(name);
+    return add_and_unlock(lock_local(sums), name, hash, amount) ||
+           (sums->local_count >= LOCAL_SUMS_MAX &&
+            add_and_unlock(lock_shared(sums, hash), name, hash, amount));
+}
+
 bool tl_sums_insert(tl_sums *sums, tl_sum *sum)
 {
     uint32_t hash = tl_slice_hash(name_of(sum));
-    table *one = lock_any(sums);
+    bool is_local = sums->local_count < LOCAL_SUMS_MAX;
+    if (is_local)
+        sums->local_count++;
+    table *one = is_local ? lock_local(sums) : lock_shared(sums, hash);
     bool has_room = one->count < one->capacity / PLACES_PER_SUM || grow(one);
     if (has_room) {
         place *found = find(one, name_of(sum), hash);
@@ -114,9 +141,7 @@ bool tl_sums_insert(tl_sums *sums, tl_sum *sum)
 
 static tl_sum *take_table(table *one, tl_sum *list)
 {
-    while (!try_lock(one))
-        tl_sleep_until(tl_now() + TAKE_PAUSE);
-    place *places = one->places;
+    place *places = lock(one)->places;
     size_t capacity = one->capacity;
     one->places = NULL;
     one->capacity = one->count = 0;
@@ -137,7 +162,10 @@ static tl_sum *take_table(table *one, tl_sum *list)
 tl_sum *tl_sums_take(tl_sums *sums)
 {
     tl_sum *list = NULL;
-    for (size_t i = 0; i < TL_COUNT(sums->tables); i++)
-        list = take_table(&sums->tables[i], list);
+    for (size_t i = 0; i < TL_COUNT(sums->local); i++)
+        list = take_table(&sums->local[i], list);
+    for (size_t i = 0; i < TL_COUNT(sums->shared); i++)
+        list = take_table(&sums->shared[i], list);
+    sums->local_count = 0;
     return list;
 }

@@ -1,5 +1,6 @@
-/* Sums by name, in a table for each processor so that threads which add do not contend. The tables
- * are flat, since the chains of a general one double the cost of an add. */
+/* Sums by name. The first go in a table for each processor, so that threads which add do not
+ * contend. That stores a name once for each, so the rest go in shared tables, by their hash. The
+ * tables are flat, since the chains of a general one double the cost of an add. */
 #ifndef TL_COUNTER_SUMS_H
 #define TL_COUNTER_SUMS_H
 
@@ -17,14 +18,18 @@ struct tl_sum {
     char name[];
 };
 
+typedef struct tl_sums_table {
+    alignas(TL_CACHE_LINE) atomic_bool locked;
+    struct tl_sums_place *places;
+    size_t capacity; /* a power of two */
+    size_t count;
+} tl_sums_table;
+
 /* A zeroed one is empty, and holds no memory. */
 typedef struct tl_sums {
-    struct tl_sums_table {
-        alignas(TL_CACHE_LINE) atomic_bool locked;
-        struct tl_sums_place *places;
-        size_t capacity; /* a power of two */
-        size_t count;
-    } tables[16];
+    tl_sums_table local[16];
+    tl_sums_table shared[64];
+    atomic_size_t local_count;
 } tl_sums;
 
 tl_sum *tl_sum_new(tl_slice name, int64_t amount); /* free() it */
