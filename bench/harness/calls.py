@@ -38,15 +38,23 @@ def _commands(size: dict[str, int], scratch: Path) -> dict[str, tuple[str, str]]
         "visits add": (f"visits add {site} visitor", ""),
         "visits report": (f"visits report {site} --by hour", ""),
         "limit peek": (f"limit peek {limiter} --rule 10/1m", ""),
+        "limit refund": (f"limit refund {limiter} --rule 10/1m", ""),
+        "limit reset": (f"limit reset {limiter}", ""),
         "lock status": (f"lock status {lock}", ""),
+        "lock write": (f"lock write --fence 1 {name('written', 0)} value", ""),
+        "seq create": (f"seq create {sequence}", ""),
+        "seq raise": (f"seq raise {sequence} 1", ""),
         "seq next": (f"seq next {sequence} --count {lines}", ""),
         "event send": (f"event send {queue}", "+1\n" * lines),
         "event status": (f"event status {queue}", ""),
         "event log": (f"event log {queue}", ""),
         "pub": (f"pub {text}", "message\n" * lines),
         "ttl set": (f"ttl set {text} 1d", ""),
+        "ttl store": (f"ttl store {name('stored', 0)} 1d value", ""),
+        "ttl clear": (f"ttl clear {text}", ""),
         "ttl get": (f"ttl get {text}", ""),
         "ttl sweep": ("ttl sweep", ""),
+        "doctor": ("doctor", ""),
         "script run": (f"script run {script} {text}", ""),
     }
 
@@ -55,8 +63,11 @@ def _start_up_us(command: list[str], text: str, env: dict[str, str]) -> float:
     times = []
     for _ in range(STARTS):
         started = time.perf_counter()
-        subprocess.run(command, input=text.encode(), env=env, check=True, capture_output=True)
+        done = subprocess.run(command, input=text.encode(), env=env, check=False,
+                              capture_output=True)
         times.append(time.perf_counter() - started)
+        if (command[1], done.returncode) != ("doctor", 1):  # it objects to a server with no disk
+            done.check_returncode()
     return statistics.median(times) * 1e6
 
 
