@@ -207,7 +207,8 @@ TALLIS_API tallis_status tallis_event_watch(tallis_client *client, const char *n
 /* Frees the handle, which may be NULL. No callback runs afterwards, and a callback may call it. */
 TALLIS_API void tallis_event_unwatch(tallis_event_watcher *watcher);
 
-/* Removes the counter with its queue, history and rejections. Waiting events are discarded. */
+/* Removes the counter with its queue, history and rejections. Waiting events are discarded, and
+ * their ids mean nothing afterwards: an event sent in the same millisecond may get one of them. */
 TALLIS_API tallis_status tallis_event_delete(tallis_client *client, const char *name,
                                              tallis_error *error);
 
