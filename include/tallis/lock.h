@@ -135,7 +135,8 @@ TALLIS_API tallis_status tallis_lock_read_async(tallis_lock *lock, const char *k
                                                 tallis_error *error);
 
 /* Stores a string at `key`, which keeps its expiry. Gives TALLIS_LOST and changes nothing if the
- * lock is lost or a later holder has read or written the key. */
+ * lock is lost or a later holder has read or written the key. A release that overtakes the
+ * asynchronous form has the same effect, so release after its callback. */
 TALLIS_API tallis_status tallis_lock_write(tallis_lock *lock, const char *key, const void *value,
                                            size_t size, tallis_error *error);
 TALLIS_API tallis_status tallis_lock_write_async(tallis_lock *lock, const char *key,

@@ -39,6 +39,7 @@ tallis_status tl_submit(tl_op *op, tl_callback *callback, void *context, tallis_
         tl_op_free(op);
         return status;
     }
+    op->submitted = true;
     op->callback = callback;
     op->context = context;
     tl_launch(op, queue_delivery);

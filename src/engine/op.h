@@ -20,6 +20,7 @@
 #include "net/reply.h"
 
 typedef struct tl_op tl_op;
+typedef struct tl_place tl_place;
 
 /* Ops with one kind and key, in arrival order. */
 typedef struct tl_group {
@@ -111,10 +112,12 @@ struct tl_op {
         tl_op *parent;        /* of a child */
     };
     tl_op *children;
+    tl_place *place;
     uint32_t unfinished;
     uint32_t hash;
     uint32_t load;
     uint8_t epoch;
+    bool submitted;
 };
 
 /* Makes a zeroed op of `kind` whose key is the prefix and `name`, with the client's timeout as its
@@ -180,5 +183,14 @@ void tl_op_adopt(tl_op *parent, tl_op *child);
  * second puts the prefix before a name. Without memory they fail `parent` and return NULL. */
 void *tl_op_spawn(tl_op *parent, const tl_kind *kind, tl_slice key);
 void *tl_op_spawn_named(tl_op *parent, const tl_kind *kind, tl_slice name);
+
+/* From a first `step`, for a compound whose later steps use its key: has the ops that come to that
+ * key after it wait until it has finished. Compounds in a row with the same `company` run together.
+ * It does nothing if the caller is blocked, and so can make no later call. Without memory it fails
+ * `op` and returns false. */
+bool tl_op_keep_place(tl_op *op, const void *company);
+
+/* A child that only waits its turn on its key, and so holds back its parent's next step. */
+extern const tl_kind tl_idle_kind;
 
 #endif

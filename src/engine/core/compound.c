@@ -1,6 +1,6 @@
 #include "engine/core/compound.h"
 
-#include "engine/core/routing.h"
+#include "engine/core/places.h"
 #include "engine/state.h"
 
 /* The parent's next step is put off, since a child finishes in the middle of the engine's work. */
@@ -35,7 +35,7 @@ static tl_op *reverse(tl_op *siblings)
 
 /* Children are routed at once, so that they keep their parent's place among the ops on a key. The
  * recursion is as deep as the library nests its compounds. */
-void tl_compound_step(tl_engine *engine, tl_op *op)
+static void step(tl_engine *engine, tl_op *op, bool is_new)
 {
     tl_op *finished = op->children;
     op->children = NULL;
@@ -46,6 +46,7 @@ void tl_compound_step(tl_engine *engine, tl_op *op)
         finished = rest;
     }
     if (!op->children) {
+        tl_places_leave(engine, op);
         tl_engine_finish(engine, op);
         return;
     }
@@ -55,8 +56,13 @@ void tl_compound_step(tl_engine *engine, tl_op *op)
     for (tl_op *child = op->children; child; child = child->sibling) {
         engine->expires_at = TL_MIN(engine->expires_at, child->deadline);
         if (child->kind->step)
-            tl_compound_step(engine, child);
+            step(engine, child, is_new);
         else
-            tl_routing_enqueue(engine, child);
+            tl_places_route(engine, child, op->place, is_new);
     }
+}
+
+void tl_compound_step(tl_engine *engine, tl_op *op)
+{
+    step(engine, op, !op->children);
 }

@@ -1,5 +1,6 @@
 #include "engine/core/deadline.h"
 
+#include "engine/core/places.h"
 #include "engine/core/replication.h"
 
 /* In an outage ops expire one after another, and a sweep for each would take quadratic time. */
@@ -61,6 +62,10 @@ void tl_deadline_sweep(tl_engine *engine, tl_time limit)
     earliest = TL_MIN(earliest, in_queue);
     for (tl_node *node = engine->nodes; node; node = node->next) {
         in_queue = sweep_queue(engine, &node->waiting, node, limit);
+        earliest = TL_MIN(earliest, in_queue);
+    }
+    for (tl_place *place = engine->places; place; place = place->later) {
+        in_queue = sweep_queue(engine, &place->behind, NULL, limit);
         earliest = TL_MIN(earliest, in_queue);
     }
     engine->expires_at = TL_MAX(earliest, engine->now + SWEEP_INTERVAL);

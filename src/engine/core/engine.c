@@ -6,6 +6,7 @@
 #include "engine/core/deadline.h"
 #include "engine/core/dispatch.h"
 #include "engine/core/grouping.h"
+#include "engine/core/places.h"
 #include "engine/core/replies.h"
 #include "engine/core/routing.h"
 #include "engine/state.h"
@@ -74,33 +75,35 @@ void tl_engine_fail_all(tl_engine *engine, tl_queue *queue, const tallis_error *
     }
 }
 
-static void place(tl_engine *engine, tl_op *op)
+static void admit(tl_engine *engine, tl_op *op)
 {
     engine->expires_at = TL_MIN(engine->expires_at, op->deadline);
     if (!engine->map)
         tl_queue_push(&engine->unrouted, op);
     else if (op->kind->step)
         tl_compound_step(engine, op);
+    else if (engine->lines)
+        tl_places_route(engine, op, NULL, true);
     else
         tl_routing_enqueue(engine, op);
 }
 
-static void place_ready(tl_engine *engine)
+static void admit_ready(tl_engine *engine)
 {
     for (tl_op *op = tl_queue_pop(&engine->ready); op; op = tl_queue_pop(&engine->ready))
-        place(engine, op);
+        admit(engine, op);
 }
 
 static void take_in(tl_engine *engine, tl_op *arrivals)
 {
     size_t count = 0;
-    place_ready(engine);
+    admit_ready(engine);
     while (arrivals) {
         tl_op *op = arrivals;
         arrivals = op->next;
         count++;
         engine->active++;
-        place(engine, op);
+        admit(engine, op);
     }
     tl_total_add(&engine->totals.operations, count);
 }

@@ -6,6 +6,8 @@
 #include "engine/callbacks.h"
 #include "engine/core/node.h"
 
+typedef struct tl_place_line tl_place_line;
+
 /* Written by the driver and read by anyone. */
 typedef struct tl_totals {
     _Atomic(uint64_t) operations;
@@ -32,10 +34,12 @@ struct tl_engine {
 
     alignas(TL_CACHE_LINE) tl_totals totals;
     tl_time now;
-    tl_time round_trip; /* about the shortest of late */
-    size_t active;      /* ops taken in and not yet finished */
-    tl_queue ready;     /* to be routed, or to take their next step */
-    tl_queue unrouted;  /* waiting for the first map */
+    tl_time round_trip;   /* about the shortest of late */
+    size_t active;        /* ops taken in and not yet finished */
+    tl_queue ready;       /* to be routed, or to take their next step */
+    tl_queue unrouted;    /* waiting for the first map */
+    tl_place_line *lines; /* by key, for those on which places are kept */
+    tl_place *places;
     tl_tasks deliveries;
 
     tl_map *map;

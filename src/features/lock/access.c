@@ -85,11 +85,17 @@ static void spawn_attempt(tl_lock_access *access)
 }
 
 /* The script cannot see a lock in another slot, so a renewal by nothing checks that first. */
+static void check_lock(tl_lock_access *access)
+{
+    if (tl_op_keep_place(&access->base.op, access->base.lock))
+        tl_lease_spawn_renewal(&access->base, 0);
+}
+
 static void step(tl_op *op, tl_op *child)
 {
     tl_lock_access *access = (tl_lock_access *)op;
     if (!child && access->base.lock && !sees_lock(access))
-        tl_lease_spawn_renewal(&access->base, 0);
+        check_lock(access);
     else if (child && child->kind == &attempt_kind)
         tl_op_fail_as(op, child);
     else if (child && child->status == TALLIS_OUTCOME_UNKNOWN)

@@ -43,15 +43,29 @@ static void store(union_op *all)
         tl_op_fail(&all->op, status, "%s", error.message);
 }
 
+/* The sets of later waves, too, must have what earlier merges put in them. */
+static void await_later_waves(union_op *all)
+{
+    for (size_t at = all->fetched; at < all->names.size && all->op.status == TALLIS_OK;) {
+        tl_slice name = tl_text(all->names.data + at);
+        at += name.size + 1;
+        tl_op_spawn_named(&all->op, &tl_idle_kind, name);
+    }
+}
+
 static void union_step(tl_op *op, tl_op *children)
 {
     union_op *all = (union_op *)op;
     if (tl_op_fail_as_any(op, children))
         return;
+    if (!children && all->must_store && !tl_op_keep_place(op, op->kind))
+        return;
     if (all->fetched < all->names.size)
         fetch_wave(all);
     else if (all->must_store)
         store(all);
+    if (!children)
+        await_later_waves(all);
 }
 
 static void union_release(tl_op *op)

@@ -104,6 +104,8 @@ static void start(add_op *add)
 {
     tl_site site;
     tl_hour hour;
+    if (!tl_op_keep_place(&add->op, add->op.kind))
+        return;
     if (tl_site_recall(add->wish.sites, add->op.key, &site) &&
         place(add, &site, &hour, NULL) == TALLIS_OK)
         write_visit(add, &site, hour);

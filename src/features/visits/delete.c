@@ -114,7 +114,7 @@ static void delete_step(tl_op *op, tl_op *children)
         all->has_erased |= child->status == TALLIS_OUTCOME_UNKNOWN ||
                            (child->kind == &erase_kind && ((const erase_op *)child)->erased);
     }
-    if (!children)
+    if (!children && tl_op_keep_place(op, op->kind))
         list_days(all, NULL);
     else if (!tl_op_fail_as_any(op, children))
         all->take(all, children);

@@ -161,13 +161,21 @@ static void take_site(report_op *get, const tl_op *children)
     take_days(get, children->sibling);
 }
 
+static void read_site(report_op *get, const tl_op *children)
+{
+    (void)children;
+    get->take = take_site;
+    tl_read_hash(&get->op, TL_SITE_KEY_SETTINGS);
+    tl_read_days(&get->op, get->first, get->last);
+}
+
+/* Its reads are of other keys than the site's, so it waits for its turn at that one first. */
 static void report_step(tl_op *op, tl_op *children)
 {
     report_op *get = (report_op *)op;
-    if (!children) {
-        get->take = take_site;
-        tl_read_hash(op, TL_SITE_KEY_SETTINGS);
-        tl_read_days(op, get->first, get->last);
+    if (!children && tl_op_keep_place(op, op->kind)) {
+        get->take = read_site;
+        tl_op_spawn(op, &tl_idle_kind, op->key);
     } else if (!tl_op_fail_as_any(op, children)) {
         get->take(get, children);
     }
