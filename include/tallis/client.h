@@ -52,9 +52,9 @@ TALLIS_API tallis_status tallis_flush(tallis_client *client, tallis_error *error
 
 /* Flushes, closes the handles made from the client, and frees it even if the flush fails. No other
  * thread may be using it, and a callback may not close it. It waits for running callbacks and
- * handlers, whose own waits for a lock, a permit, an event or a message end with TALLIS_CANCELLED.
- * NULL is accepted. In a forked child it does nothing, which leaves the parent's connections and
- * locks alone. */
+ * handlers, whose own waits for a lock, a permit, an event, a message, a drain or a sweep end with
+ * TALLIS_CANCELLED. NULL is accepted. In a forked child it does nothing, which leaves the parent's
+ * connections and locks alone. */
 TALLIS_API tallis_status tallis_close(tallis_client *client, tallis_error *error);
 
 /* Fills in the totals since the client was opened. Set stats->size first. */

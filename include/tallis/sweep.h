@@ -146,7 +146,8 @@ TALLIS_API tallis_status tallis_sweep_wait(tallis_sweeper *sweeper, int64_t wait
 TALLIS_API tallis_status tallis_sweep_stop(tallis_sweeper *sweeper, tallis_sweep_progress *progress,
                                            tallis_error *error);
 
-/* Makes one pass and waits for it. `interval_ms` must be 0. */
+/* Makes one pass and waits for it. `interval_ms` must be 0. Gives TALLIS_CANCELLED if the client's
+ * closing cuts it short. */
 TALLIS_API tallis_status tallis_sweep_run(tallis_client *client,
                                           const tallis_sweep_options *options,
                                           tallis_sweep_progress *progress, tallis_error *error);

@@ -83,19 +83,26 @@ void tl_task_post(tallis_client *client, tl_task *task)
 
 typedef struct marker {
     tl_task task;
+    tl_callbacks *callbacks;
     tl_latch reached;
+    bool was_last;
 } marker;
 
 static void reach(tl_task *task)
 {
-    tl_latch_open(&((marker *)task)->reached);
+    marker *self = (marker *)task;
+    pthread_mutex_lock(&self->callbacks->mutex);
+    self->was_last = !task->next && !self->callbacks->waiting.first;
+    pthread_mutex_unlock(&self->callbacks->mutex);
+    tl_latch_open(&self->reached);
 }
 
-void tl_tasks_await(tallis_client *client)
+bool tl_tasks_await(tallis_client *client)
 {
-    marker last = {.task.run = reach};
+    marker last = {.task.run = reach, .callbacks = &client->callbacks};
     tl_task_post(client, &last.task);
     tl_latch_await(&last.reached);
+    return last.was_last;
 }
 
 bool tl_on_callback_thread(const tallis_client *client)

@@ -178,7 +178,8 @@ tallis_status tallis_close(tallis_client *client, tallis_error *error)
     tl_parts_stop(&client->parts);
     client->draining = true;
     tl_load_drain(&client->load);
-    tl_tasks_await(client);
+    while (!tl_tasks_await(client))
+        continue;
     tallis_status status = tl_parts_close(&client->parts, error);
     status = conclude(client, status, error);
     destroy(client);

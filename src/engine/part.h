@@ -17,10 +17,10 @@ typedef struct tl_part_type {
      * timers and tasks still work. */
     tallis_status (*close)(tl_part *part, tallis_error *error);
 
-    /* These two come before any part closes. Only a shared part has them, and either may be NULL.
-     * The first ends the waits that have begun, and does not block: users' code that one part runs
-     * may be waiting in another. Later waits see tl_client_is_closing(). The second waits for the
-     * users' code that the part runs. */
+    /* These two come before any part closes, and either may be NULL. The first ends the waits that
+     * have begun, and does not block: users' code that one part runs may be waiting in another.
+     * Later waits see tl_client_is_closing(). The second, which only a shared part has, waits for
+     * the users' code that the part runs. */
     void (*interrupt)(tl_part *part);
     void (*stop)(tl_part *part);
 } tl_part_type;

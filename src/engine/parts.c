@@ -87,8 +87,20 @@ static tl_part *shared_at(tl_parts *parts, size_t index)
                                                                     : NULL;
 }
 
+/* The mutex keeps users' code from freeing a handle meanwhile. */
+static void interrupt_handles(tl_parts *parts)
+{
+    pthread_mutex_lock(&parts->mutex);
+    for (tl_part *part = parts->newest; part; part = part->next) {
+        if (!part->type->create && part->type->interrupt)
+            part->type->interrupt(part);
+    }
+    pthread_mutex_unlock(&parts->mutex);
+}
+
 void tl_parts_stop(tl_parts *parts)
 {
+    interrupt_handles(parts);
     tl_part *part = NULL;
     for (size_t i = 0; (part = shared_at(parts, i)); i++) {
         if (part->type->interrupt)

@@ -15,8 +15,9 @@ struct tl_task {
  * freed. Does not block. */
 void tl_task_post(tallis_client *client, tl_task *task);
 
-/* Waits until the tasks that were posted have run. Not for the callback thread. */
-void tl_tasks_await(tallis_client *client);
+/* Waits until the tasks that were posted have run. Not for the callback thread. Returns whether no
+ * more are waiting. */
+bool tl_tasks_await(tallis_client *client);
 
 /* Marks this thread as one on which a feature runs users' code, which may then not close the
  * client, since closing waits for it. */

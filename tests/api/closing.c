@@ -1,4 +1,5 @@
 /* Closing a client while its callbacks and handlers are blocked in waits of their own. */
+#include <stdio.h>
 #include <tallis/tallis.h>
 
 #include "support/api.h"
@@ -8,6 +9,8 @@ struct blocked {
     tallis_client *client;
     tallis_status (*wait)(blocked *self);
     tallis_subscription *silent;
+    tallis_lock *lock;
+    tallis_event_workers *workers;
     test_latch started;
     tallis_status status;
 };
@@ -134,6 +137,75 @@ static void a_handler_may_still_take_a_free_lock(void **state)
     assert_ok(self.status);
 }
 
+static tallis_status sweep_slowly(blocked *self)
+{
+    tallis_sweep_options options = {.size = sizeof options, .rate = 1};
+    return tallis_sweep_run(self->client, &options, NULL, NULL);
+}
+
+static void a_sweep_is_cancelled(void **state)
+{
+    for (int i = 0; i < 3000; i++) {
+        char name[16];
+        snprintf(name, sizeof name, "k%d", i);
+        assert_ok(tallis_counter_add_async(*state, name, 1, NULL, NULL, NULL, &test_error));
+    }
+    assert_ok(tallis_flush(*state, &test_error));
+    close_during(sweep_slowly);
+}
+
+/* Drains that succeed are repeated, so only the close can end this. */
+static tallis_status drain_for_ever(blocked *self)
+{
+    tallis_status status =
+        tallis_event_workers_start(self->client, &channel, 1, NULL, &self->workers, NULL);
+    while (status == TALLIS_OK)
+        status = tallis_event_workers_drain(self->workers, TALLIS_FOREVER, NULL);
+    return status;
+}
+
+static void a_drain_is_cancelled(void **state)
+{
+    (void)state;
+    close_during(drain_for_ever);
+}
+
+static void stop_workers(void *context, const tallis_error *error)
+{
+    (void)error;
+    blocked *self = context;
+    self->status = tallis_event_workers_drain(self->workers, 0, NULL);
+    tallis_event_workers_stop(self->workers, NULL);
+}
+
+static void release_lock(void *context, const tallis_error *error, int64_t value)
+{
+    (void)value;
+    blocked *self = context;
+    test_latch_done(&self->started, error);
+    tallis_lock_release_async(self->lock, stop_workers, self, NULL);
+}
+
+/* The handles are newer than the wait, and newer things are freed first. The release of a lost lock
+ * needs no server, so it calls back even during the close. */
+static void a_cancelled_callback_still_has_its_handles(void **state)
+{
+    (void)state;
+    blocked self = {.client = test_open(NULL)};
+    tallis_client *client = self.client;
+    tallis_event_id id;
+    assert_ok(tallis_event_add(client, "unserved", 1, &id, &test_error));
+    assert_ok(tallis_event_wait_async(client, "unserved", &id, TALLIS_FOREVER, release_lock, &self,
+                                      &test_error));
+    tallis_lock_options brief = {.size = sizeof brief, .ttl_ms = 300, .fixed = true};
+    assert_ok(tallis_lock_acquire(client, "mine", 10000, &brief, &self.lock, &test_error));
+    assert_eventually(!tallis_lock_held(self.lock));
+    assert_ok(tallis_event_workers_start(client, &channel, 1, NULL, &self.workers, &test_error));
+    test_close(client);
+    assert_status(test_latch_wait(&self.started, 1), TALLIS_CANCELLED);
+    assert_status(self.status, TALLIS_CANCELLED);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -142,6 +214,9 @@ int main(void)
         client_test(a_wait_for_an_event_is_cancelled),
         client_test(a_wait_for_a_message_is_cancelled),
         client_test(a_handler_may_still_take_a_free_lock),
+        client_test(a_sweep_is_cancelled),
+        client_test(a_drain_is_cancelled),
+        client_test(a_cancelled_callback_still_has_its_handles),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -32,7 +32,8 @@ static void rest(tl_follower *follower)
 
 static void finish_read(tl_op *read);
 
-void tl_follower_read(tl_follower *follower)
+/* Reads now, or as soon as the read under way has finished. */
+static void read_again(tl_follower *follower)
 {
     follower->stale = follower->reading;
     if (follower->reading || follower->ended)
@@ -48,10 +49,10 @@ void tl_follower_read(tl_follower *follower)
     tl_launch(read, finish_read);
 }
 
-void tl_follower_prompt(tl_follower *follower)
+static void prompt(tl_follower *follower)
 {
     tl_follower_lock(follower);
-    tl_follower_read(follower);
+    read_again(follower);
     tl_follower_unlock(follower);
 }
 
@@ -59,14 +60,14 @@ static void on_message(void *follower, tl_slice channel, tl_slice payload)
 {
     (void)channel;
     (void)payload;
-    tl_follower_prompt(follower);
+    prompt(follower);
 }
 
 static void on_notice(void *follower, tl_notice notice, const tallis_error *cause)
 {
     (void)cause;
     if (notice == TL_NOTICE_CONFIRMED || notice == TL_NOTICE_GAP)
-        tl_follower_prompt(follower);
+        prompt(follower);
 }
 
 /* Without the memory for this, the timer still keeps the follower going. */
@@ -93,7 +94,7 @@ static void finish_read(tl_op *read)
         if (!follower->subscription)
             subscribe(follower, read->key);
         if (follower->stale)
-            tl_follower_read(follower);
+            read_again(follower);
         rest(follower);
     }
     tl_op_free(read);
@@ -110,7 +111,7 @@ static void on_timer(void *context)
     else if (!follower->ended && follower->reading)
         rest(follower);
     else
-        tl_follower_read(follower);
+        read_again(follower);
     tl_follower_unlock(follower);
 }
 
@@ -169,7 +170,7 @@ static void interrupt_all(tl_part *part)
     tl_followers *all = (tl_followers *)part;
     pthread_mutex_lock(&all->mutex);
     for (tl_follower *follower = all->list; follower; follower = follower->next) {
-        if (follower->blocking && !follower->ended)
+        if (!follower->ended)
             follower->type->give_up(follower);
     }
     pthread_mutex_unlock(&all->mutex);
@@ -181,8 +182,8 @@ static tallis_status close_all(tl_part *part, tallis_error *error)
     tl_followers *all = (tl_followers *)part;
     pthread_mutex_lock(&all->mutex);
     for (tl_follower *follower = all->list; follower; follower = follower->next) {
-        if (!follower->ended)
-            follower->type->give_up(follower);
+        if (!follower->closed && follower->type->abandon)
+            follower->type->abandon(follower);
     }
     while (all->count > 0)
         pthread_cond_wait(&all->emptied, &all->mutex);
@@ -191,19 +192,6 @@ static tallis_status close_all(tl_part *part, tallis_error *error)
     pthread_mutex_destroy(&all->mutex);
     free(all);
     return TALLIS_OK;
-}
-
-static bool enrol(tl_follower *follower)
-{
-    tl_followers *all = follower->all;
-    pthread_mutex_lock(&all->mutex);
-    bool has_room = all->count < tl_client_settings(follower->client)->queue_limit;
-    if (has_room) {
-        all->count++;
-        DL_APPEND(all->list, follower);
-    }
-    pthread_mutex_unlock(&all->mutex);
-    return has_room;
 }
 
 void *tl_follower_new(tallis_client *client, const tl_follower_type *type, const char *name,
@@ -234,10 +222,32 @@ void *tl_follower_new(tallis_client *client, const tl_follower_type *type, const
         .task.run = run_task,
         .holders = 1,
     };
-    if (enrol(follower))
-        return follower;
-    free(follower);
-    *status = tl_fail(error, TALLIS_QUEUE_FULL,
-                      "there are as many waits and watchers as the URL's `queue` allows");
-    return NULL;
+    return follower;
+}
+
+static tallis_status enrol(tl_follower *follower, tallis_error *error)
+{
+    tl_followers *all = follower->all;
+    if (tl_client_is_closing(follower->client))
+        return tl_fail(error, TALLIS_CANCELLED, "the client is closing");
+    if (all->count >= tl_client_settings(follower->client)->queue_limit)
+        return tl_fail(error, TALLIS_QUEUE_FULL,
+                       "there are as many waits and watchers as the URL's `queue` allows");
+    all->count++;
+    DL_APPEND(all->list, follower);
+    return TALLIS_OK;
+}
+
+tallis_status tl_follower_start(tl_follower *follower, bool has_news, tallis_error *error)
+{
+    tl_follower_lock(follower);
+    tallis_status status = enrol(follower, error);
+    if (status == TALLIS_OK && has_news)
+        tl_follower_post(follower);
+    if (status == TALLIS_OK)
+        read_again(follower);
+    tl_follower_unlock(follower);
+    if (status != TALLIS_OK)
+        free(follower);
+    return status;
 }

@@ -11,7 +11,8 @@
 
 typedef struct tl_follower tl_follower;
 
-/* All but `deliver` run under the followers' mutex, must not block, and stop once it has ended. */
+/* All but `deliver` run under the followers' mutex, and must not block. Only `abandon` and
+ * `deliver` run once it has ended. */
 typedef struct tl_follower_type {
     size_t size; /* of the struct that starts with a tl_follower */
 
@@ -21,8 +22,11 @@ typedef struct tl_follower_type {
     /* Takes a finished read, or NULL if the deadline has come between reads. */
     void (*learn)(tl_follower *follower, const tl_op *read);
 
-    /* The client is closing, so this must lead to tl_follower_close(). */
+    /* The client is closing. The first must end the follower. The second, which may be NULL, comes
+     * after users' code has finished, for a handle that they have not closed. One of them must
+     * lead to tl_follower_close(). */
     void (*give_up)(tl_follower *follower);
+    void (*abandon)(tl_follower *follower);
 
     /* Runs on the callback thread after tl_follower_post(). */
     void (*deliver)(tl_follower *follower);
@@ -45,7 +49,6 @@ struct tl_follower {
     const char *name;
     tl_time deadline;
     bool ended;             /* set it to stop the reads */
-    bool blocking;          /* a caller is waiting for it to end */
     pthread_cond_t changed; /* for the owner's use */
 
     tl_subscription *subscription;
@@ -61,14 +64,13 @@ struct tl_follower {
     tl_follower *next;
 };
 
-/* Makes a zeroed follower with no deadline, which does nothing until its first read. Returns NULL,
- * with *status set, if it cannot. */
+/* Makes a zeroed follower with no deadline. Returns NULL, with *status set, if it cannot. */
 void *tl_follower_new(tallis_client *client, const tl_follower_type *type, const char *name,
                       tallis_status *status, tallis_error *error);
 
-/* Reads now, or as soon as the read under way has finished. The first is for under the mutex. */
-void tl_follower_read(tl_follower *follower);
-void tl_follower_prompt(tl_follower *follower);
+/* Makes the first read, after posting `deliver` if it `has_news`. Frees the follower if it fails.
+ */
+tallis_status tl_follower_start(tl_follower *follower, bool has_news, tallis_error *error);
 
 /* Under the mutex: has `deliver` run soon. */
 void tl_follower_post(tl_follower *follower);

@@ -10,6 +10,8 @@
 
 #define LOG_INTERVAL TL_SECOND
 
+static const tallis_error cancelled = {TALLIS_CANCELLED, "the workers were stopped"};
+
 /* One fault may fail thousands of counters at once, and the log needs only a sample. */
 static bool may_log(tl_pool *pool)
 {
@@ -160,13 +162,24 @@ void tl_pool_sweep_end(tl_pool *pool, const tallis_error *failure)
     proceed_and_unlock(pool);
 }
 
-void tl_pool_add_drain(tl_pool *pool, tl_drain *drain, int bell)
+tallis_status tl_pool_add_drain(tl_pool *pool, tl_drain *drain, int bell, tallis_error *error)
 {
     pthread_mutex_lock(&pool->mutex);
-    LL_PREPEND(pool->drains, drain);
-    pool->blocked += drain->over != NULL;
-    pool->sweep_wanted = true;
-    tl_bell_ring(bell);
+    bool closing = tl_client_is_closing(pool->client);
+    if (!closing) {
+        LL_PREPEND(pool->drains, drain);
+        pool->blocked += drain->over != NULL;
+        pool->sweep_wanted = true;
+        tl_bell_ring(bell);
+    }
+    pthread_mutex_unlock(&pool->mutex);
+    return closing ? tl_fail_as(error, &cancelled) : TALLIS_OK;
+}
+
+void tl_pool_cancel_drains(tl_pool *pool)
+{
+    pthread_mutex_lock(&pool->mutex);
+    tl_drains_fail(&pool->drains, &cancelled);
     pthread_mutex_unlock(&pool->mutex);
 }
 
@@ -221,7 +234,7 @@ void tl_pool_destroy(tl_pool *pool)
 {
     pthread_mutex_lock(&pool->mutex);
     pool->stopping = true;
-    tl_drains_fail(&pool->drains, &(tallis_error){TALLIS_CANCELLED, "the workers were stopped"});
+    tl_drains_fail(&pool->drains, &cancelled);
     while (pool->steps > 0 || pool->blocked > 0)
         pthread_cond_wait(&pool->changed, &pool->mutex);
     pthread_mutex_unlock(&pool->mutex);

@@ -48,7 +48,8 @@ void tl_pool_sweep_begin(tl_pool *pool);
 void tl_pool_sweep_end(tl_pool *pool, const tallis_error *failure);
 
 /* Takes a drain, sets `sweep_wanted` and rings the bell of whoever sweeps. */
-void tl_pool_add_drain(tl_pool *pool, tl_drain *drain, int bell);
+tallis_status tl_pool_add_drain(tl_pool *pool, tl_drain *drain, int bell, tallis_error *error);
+void tl_pool_cancel_drains(tl_pool *pool);
 
 /* Waits for a drain that was added with `over` set to &pool->changed, and takes it back. */
 tallis_status tl_pool_await(tl_pool *pool, tl_drain *drain, tl_time deadline, tallis_error *error);

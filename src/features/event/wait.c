@@ -88,6 +88,7 @@ typedef struct waiter {
     tallis_event_id id;
     tallis_error outcome; /* if the wait ended now */
     int64_t value;
+    bool blocking;
     tallis_int_fn *callback;
     void *context;
 } waiter;
@@ -106,7 +107,7 @@ static tl_op *ask(tl_follower *follower)
 static void conclude(waiter *wait)
 {
     wait->follower.ended = true;
-    if (wait->follower.blocking)
+    if (wait->blocking)
         pthread_cond_signal(&wait->follower.changed);
     else
         tl_follower_post(&wait->follower);
@@ -150,8 +151,6 @@ static void learn(tl_follower *follower, const tl_op *op)
     if ((status != TALLIS_TIMED_OUT && status != TALLIS_UNAVAILABLE) ||
         tl_now() >= follower->deadline)
         conclude(wait);
-    else if (follower->blocking && tl_client_is_closing(follower->client))
-        give_up(follower);
 }
 
 static void deliver(tl_follower *follower)
@@ -192,9 +191,11 @@ tallis_status tallis_event_wait(tallis_client *client, const char *name, const t
     if (!wait)
         return status;
     tl_follower *follower = &wait->follower;
+    wait->blocking = true;
+    status = tl_follower_start(follower, false, error);
+    if (status != TALLIS_OK)
+        return status;
     tl_follower_lock(follower);
-    follower->blocking = true;
-    tl_follower_read(follower);
     while (!follower->ended)
         pthread_cond_wait(&follower->changed, &follower->all->mutex);
     tl_follower_unlock(follower);
@@ -216,6 +217,5 @@ tallis_status tallis_event_wait_async(tallis_client *client, const char *name,
         return status;
     wait->callback = callback;
     wait->context = context;
-    tl_follower_prompt(&wait->follower);
-    return TALLIS_OK;
+    return tl_follower_start(&wait->follower, false, error);
 }

@@ -37,8 +37,12 @@ static void learn(tl_follower *follower, const tl_op *op)
 
 static void give_up(tl_follower *follower)
 {
-    ((tallis_event_watcher *)follower)->abandoned = true;
     follower->ended = true;
+}
+
+static void abandon(tl_follower *follower)
+{
+    ((tallis_event_watcher *)follower)->abandoned = true;
     tl_follower_post(follower);
 }
 
@@ -67,6 +71,7 @@ static const tl_follower_type watcher_type = {.size = sizeof(tallis_event_watche
                                               .ask = ask,
                                               .learn = learn,
                                               .give_up = give_up,
+                                              .abandon = abandon,
                                               .deliver = deliver};
 
 tallis_status tallis_event_watch(tallis_client *client, const char *name, tallis_int_fn *callback,
@@ -89,11 +94,10 @@ tallis_status tallis_event_watch(tallis_client *client, const char *name, tallis
     made->context = context;
     made->value = info.value;
     made->has_news = true;
-    tl_follower_lock(&made->follower);
-    tl_follower_post(&made->follower);
-    tl_follower_read(&made->follower);
-    tl_follower_unlock(&made->follower);
-    return TALLIS_OK;
+    status = tl_follower_start(&made->follower, true, error);
+    if (status != TALLIS_OK)
+        *watcher = NULL;
+    return status;
 }
 
 void tallis_event_unwatch(tallis_event_watcher *watcher)

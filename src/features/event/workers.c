@@ -62,11 +62,16 @@ static tallis_status close_part(tl_part *part, tallis_error *error)
     return TALLIS_OK;
 }
 
+static void interrupt(tl_part *part)
+{
+    tl_pool_cancel_drains(&((tallis_event_workers *)part)->pool);
+}
+
 static tallis_status start(tallis_client *client, const char *const *names, size_t count,
                            const tallis_event_workers_options *options,
                            tallis_event_workers **workers, tallis_error *error)
 {
-    static const tl_part_type part_type = {.close = close_part};
+    static const tl_part_type part_type = {.close = close_part, .interrupt = interrupt};
     if (!workers)
         return tl_fail(error, TALLIS_INVALID, "the place for the workers is NULL");
     *workers = NULL;
@@ -130,8 +135,8 @@ tallis_status tallis_event_workers_drain(tallis_event_workers *workers, int64_t 
     if (status != TALLIS_OK)
         return status;
     tl_drain drain = {.over = &workers->pool.changed};
-    tl_pool_add_drain(&workers->pool, &drain, workers->scout.post.bell);
-    return tl_pool_await(&workers->pool, &drain, end, error);
+    status = tl_pool_add_drain(&workers->pool, &drain, workers->scout.post.bell, error);
+    return status == TALLIS_OK ? tl_pool_await(&workers->pool, &drain, end, error) : status;
 }
 
 tallis_status tallis_event_workers_drain_async(tallis_event_workers *workers,
@@ -144,8 +149,10 @@ tallis_status tallis_event_workers_drain_async(tallis_event_workers *workers,
     tl_drain *drain = tl_drain_new(workers->pool.client, callback, context);
     if (!drain)
         return tl_fail_memory(error);
-    tl_pool_add_drain(&workers->pool, drain, workers->scout.post.bell);
-    return TALLIS_OK;
+    status = tl_pool_add_drain(&workers->pool, drain, workers->scout.post.bell, error);
+    if (status != TALLIS_OK)
+        free(drain);
+    return status;
 }
 
 void tallis_event_workers_stop(tallis_event_workers *workers, tallis_event_totals *totals)

@@ -127,7 +127,7 @@ static tallis_status launch(tallis_sweeper *sweeper, tallis_error *error)
     sweeper->crew = crew;
     pthread_mutex_lock(&crew->mutex);
     status =
-        sweeper->options.interval_ms > 0 && tl_client_is_closing(sweeper->client)
+        tl_client_is_closing(sweeper->client)
             ? tl_fail(error, TALLIS_CANCELLED, "the client is closing")
             : tl_thread_start(&sweeper->thread, "tallis-sweep", tl_sweeper_run, sweeper, error);
     if (status == TALLIS_OK)
@@ -235,6 +235,8 @@ tallis_status tallis_sweep_run(tallis_client *client, const tallis_sweep_options
         status = tallis_sweep_start(client, options, &sweeper, error);
     if (status == TALLIS_OK)
         status = tallis_sweep_wait(sweeper, TALLIS_FOREVER, error);
+    if (status == TALLIS_OK && !sweeper->progress.complete && tl_client_is_closing(client))
+        status = tl_fail(error, TALLIS_CANCELLED, "the client is closing");
     tallis_sweep_stop(sweeper, progress, NULL);
     return status;
 }
