@@ -10,7 +10,7 @@
  *   thread; one that fails never does. A callback may block and may call the library. The callback
  *   may be NULL, and tallis_flush() then reports a failure.
  * - One thread's asynchronous writes to a key are applied in order, and its reads see its earlier
- *   writes. After a fault a read may see later ones too, as may a union of over 256 sets.
+ *   writes. After a fault a read may see later ones too.
  */
 #ifndef TALLIS_COMMON_H
 #define TALLIS_COMMON_H

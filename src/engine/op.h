@@ -86,7 +86,7 @@ typedef struct tl_kind {
 typedef void tl_callback(void);
 
 struct tl_op {
-    /* Set by tl_op_new(). A feature may change the last four before it hands the op over. */
+    /* Set by tl_op_new(). A feature may change the last five before it hands the op over. */
     const tl_kind *kind;
     tallis_client *client;
     tl_slice key; /* with the client's prefix; decides the slot and what may combine */
@@ -94,6 +94,8 @@ struct tl_op {
     size_t weight;            /* the server's work, in simple commands; a batch takes about 1,000 */
     size_t payload;           /* bytes that it holds, counted against the client's queue */
     const tl_address *pinned; /* the primary to ask in place of the key's; not with TL_ONCE */
+    bool spans_keys; /* it uses other keys of the slot, on which order matters too; not with `joins`
+                      */
 
     tallis_status status;
     char *message; /* of a failure; NULL if there was no memory for it */
@@ -112,12 +114,14 @@ struct tl_op {
         tl_op *parent;        /* of a child */
     };
     tl_op *children;
-    tl_place *place;
+    tl_place *place; /* on its own key */
+    tl_place *reserved;
     uint32_t unfinished;
     uint32_t hash;
     uint32_t load;
     uint8_t epoch;
     bool submitted;
+    bool leaving;
 };
 
 /* Makes a zeroed op of `kind` whose key is the prefix and `name`, with the client's timeout as its
@@ -183,14 +187,5 @@ void tl_op_adopt(tl_op *parent, tl_op *child);
  * second puts the prefix before a name. Without memory they fail `parent` and return NULL. */
 void *tl_op_spawn(tl_op *parent, const tl_kind *kind, tl_slice key);
 void *tl_op_spawn_named(tl_op *parent, const tl_kind *kind, tl_slice name);
-
-/* From a first `step`, for a compound whose later steps use its key: has the ops that come to that
- * key after it wait until it has finished. Compounds in a row with the same `company` run together.
- * It does nothing if the caller is blocked, and so can make no later call. Without memory it fails
- * `op` and returns false. */
-bool tl_op_keep_place(tl_op *op, const void *company);
-
-/* A child that only waits its turn on its key, and so holds back its parent's next step. */
-extern const tl_kind tl_idle_kind;
 
 #endif

@@ -166,6 +166,16 @@ tallis_status tallis_flush(tallis_client *client, tallis_error *error)
     return conclude(client, status, error);
 }
 
+/* A callback that was already running may still have submitted a call, but no later one can. */
+static void drain_callbacks(tallis_client *client)
+{
+    client->draining = true;
+    tl_tasks_await(client);
+    tl_load_drain(&client->load);
+    while (!tl_tasks_await(client))
+        continue;
+}
+
 tallis_status tallis_close(tallis_client *client, tallis_error *error)
 {
     /* In a child, other threads stopped in mid-step, so nothing is safe to touch or to free. */
@@ -176,10 +186,7 @@ tallis_status tallis_close(tallis_client *client, tallis_error *error)
 
     client->closing = true;
     tl_parts_stop(&client->parts);
-    client->draining = true;
-    tl_load_drain(&client->load);
-    while (!tl_tasks_await(client))
-        continue;
+    drain_callbacks(client);
     tallis_status status = tl_parts_close(&client->parts, error);
     status = conclude(client, status, error);
     destroy(client);

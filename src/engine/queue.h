@@ -19,6 +19,14 @@ static inline void tl_queue_push(tl_queue *queue, tl_op *op)
     queue->last = op;
 }
 
+static inline void tl_queue_append(tl_queue *queue, tl_queue more)
+{
+    if (!more.first)
+        return;
+    *(queue->first ? &queue->last->next : &queue->first) = more.first;
+    queue->last = more.last;
+}
+
 static inline tl_op *tl_queue_pop(tl_queue *queue)
 {
     tl_op *op = queue->first;

@@ -1,12 +1,13 @@
 /* One thread's asynchronous calls keep their order, even those that take several round trips. */
-#include <stdio.h>
+#include <string.h>
 #include <tallis/tallis.h>
 
 #include "support/api.h"
 
 enum {
     ROUNDS = 20,
-    SETS = 300 /* more than a merge reads at once */
+    SETS = 300, /* these are more than go at once */
+    LONG_LIST = 9000
 };
 
 static void add_id(tallis_client *client, const char *set, int id)
@@ -21,9 +22,8 @@ static void merge(tallis_client *client, const char *into, const char *const *se
 
 static void remove_key(tallis_client *client, const char *name)
 {
-    tallis_command_options one_key = {.size = sizeof one_key, .first_key = 1, .key_count = 1};
-    assert_ok(tallis_command_run_async(client, TALLIS_WORDS("DEL", name), &one_key, NULL, NULL,
-                                       &test_error));
+    assert_ok(
+        tallis_command_run_async(client, TALLIS_WORDS("DEL", name), NULL, NULL, NULL, &test_error));
 }
 
 static int64_t count_next(tallis_client *client, const char *set)
@@ -45,7 +45,7 @@ static void merges_roll_up(void **state)
     assert_int_equal(count_next(*state, "day"), 0);
 }
 
-static void a_late_source_has_its_earlier_merges(void **state)
+static void a_late_source_is_read_in_its_turn(void **state)
 {
     const char *sets[SETS];
     for (size_t i = 0; i < SETS; i++)
@@ -54,13 +54,14 @@ static void a_late_source_has_its_earlier_merges(void **state)
     merge(*state, "second", &(const char *){"first"}, 1);
     merge(*state, "third", &(const char *){"second"}, 1);
     merge(*state, "all", sets, SETS);
+    remove_key(*state, "third");
     assert_int_equal(count_next(*state, "all"), 1);
 }
 
 /* Each set is a bit mask here. Ids this few are counted exactly. */
 static void random_merges_give_what_a_serial_model_gives(void **state)
 {
-    static const char *const names[] = {"m0", "m1", "m2", "m3"};
+    static const char *const names[] = {"{m}0", "{m}1", "{m}2", "{m}3"};
     static test_latch counts[2000];
     int expected[2000];
     unsigned model[4] = {0};
@@ -69,8 +70,15 @@ static void random_merges_give_what_a_serial_model_gives(void **state)
     for (int step = 0; step < 2000; step++) {
         uint64_t draw = test_random(&seed);
         size_t to = draw % 4, from = draw / 4 % 4;
-        unsigned choice = draw / 16 % 8, id = draw / 128 % 8;
-        if (choice < 3) {
+        uint64_t choice = draw / 16 % 10, id = draw / 160 % 8;
+        if (step % 20 == 0) {
+            assert_ok(tallis_uv_merge(*state, names[to], &names[from], 1, NULL, &test_error));
+            model[to] |= model[from];
+        } else if (choice == 9) {
+            assert_ok(tallis_command_run_async(*state, TALLIS_WORDS("DEL", names[to], names[from]),
+                                               NULL, NULL, NULL, &test_error));
+            model[to] = model[from] = 0;
+        } else if (choice < 3) {
             merge(*state, names[to], &names[from], 1);
             model[to] |= model[from];
         } else if (choice < 5) {
@@ -89,6 +97,85 @@ static void random_merges_give_what_a_serial_model_gives(void **state)
         assert_ok(test_latch_wait(&counts[i], 1));
         assert_int_equal(counts[i].value, expected[i]);
     }
+}
+
+static void the_first_merge_gives_the_ttl(void **state)
+{
+    const tallis_uv_options expiring = {.size = sizeof expiring, .ttl_ms = 600000};
+    const char *const sets[] = {"hour", "week"};
+    add_id(*state, "hour", 1);
+    merge(*state, "week", &sets[0], 1);
+    assert_ok(
+        tallis_uv_merge_async(*state, "year", &sets[1], 1, &expiring, NULL, NULL, &test_error));
+    merge(*state, "year", &sets[0], 1);
+    assert_ok(tallis_flush(*state, &test_error));
+    assert_in_range(witness_int("PTTL %s", test_key("year")), 1, 600000);
+}
+
+static tallis_ttl_change storing(const char *key, const char *digit)
+{
+    return (tallis_ttl_change){TALLIS_TTL_STORE, {key, strlen(key)}, {digit, 1}, 600000, NULL};
+}
+
+static void store(tallis_client *client, const char *key, const char *digit)
+{
+    assert_ok(tallis_ttl_store_async(client, key, digit, 1, 600000, NULL, NULL, NULL, &test_error));
+}
+
+static void an_atomic_step_has_its_turn_at_each_key(void **state)
+{
+    const tallis_ttl_change changes[] = {storing("{s}merged", "1"), storing("{s}other", "1")};
+    for (int round = 0; round < ROUNDS; round++) {
+        remove_key(*state, "{s}merged");
+        merge(*state, "{s}merged", &(const char *){"hour"}, 1);
+        assert_ok(tallis_ttl_change_atomic_async(*state, changes, 2, NULL, NULL, &test_error));
+        store(*state, "{s}other", "2");
+        assert_ok(tallis_flush(*state, &test_error));
+        assert_int_equal(witness_int("GET %s", test_key("{s}other")), 2);
+    }
+}
+
+static void adds_do_not_combine_across_a_call_with_several_keys(void **state)
+{
+    const tallis_ttl_change changes[] = {storing("{c}a", "0"), storing("{c}b", "0")};
+    static test_latch sums[2 * ROUNDS];
+    for (int round = 0; round < 2 * ROUNDS; round++) {
+        if (round % 2)
+            assert_ok(tallis_ttl_change_atomic_async(*state, changes, 2, NULL, NULL, &test_error));
+        else
+            assert_ok(tallis_command_run_async(*state, TALLIS_WORDS("DEL", "{c}a", "{c}b"), NULL,
+                                               NULL, NULL, &test_error));
+        assert_ok(tallis_counter_add_async(*state, "{c}b", 1, NULL, test_latch_int, &sums[round],
+                                           &test_error));
+    }
+    for (int round = 0; round < 2 * ROUNDS; round++) {
+        assert_ok(test_latch_wait(&sums[round], 1));
+        assert_int_equal(sums[round].value, 1);
+    }
+}
+
+static void take_last(void *latch, const tallis_error *error, const int64_t *values, size_t count)
+{
+    test_latch_int(latch, error, error ? 0 : values[count - 1]);
+}
+
+static void the_end_of_a_long_list_has_its_turn(void **state)
+{
+    static tallis_ttl_change changes[LONG_LIST];
+    static const char *names[LONG_LIST];
+    for (size_t i = 0; i < LONG_LIST; i++) {
+        names[i] = i + 1 < LONG_LIST ? "start" : "end";
+        changes[i] = storing(names[i], "1");
+    }
+    test_latch read = {0};
+    assert_ok(tallis_ttl_change_many_async(*state, changes, LONG_LIST, NULL, NULL, &test_error));
+    store(*state, "end", "2");
+    assert_ok(
+        tallis_counter_get_many_async(*state, names, LONG_LIST, take_last, &read, &test_error));
+    store(*state, "end", "3");
+    assert_ok(tallis_flush(*state, &test_error));
+    assert_int_equal(read.value, 2);
+    assert_int_equal(witness_int("GET %s", test_key("end")), 3);
 }
 
 static void take_views(void *latch, const tallis_error *error, const tallis_visits_report *report)
@@ -113,6 +200,32 @@ static void a_site_is_reported_and_deleted_between_its_visits(void **state)
     }
 }
 
+static void visit_at(tallis_client *client, const char *visitor, const char *time)
+{
+    tallis_visits_options at = {.size = sizeof at, .time = time};
+    assert_ok(tallis_visits_add_async(client, "site", visitor, 1, &at, NULL, NULL, &test_error));
+}
+
+static void a_deletion_leaves_nothing_of_earlier_visits(void **state)
+{
+    for (int round = 0; round < ROUNDS; round++) {
+        visit_at(*state, "a", "2015-05-17T03:00Z");
+        assert_ok(tallis_flush(*state, &test_error));
+        assert_ok(tallis_visits_delete_async(*state, "site", NULL, NULL, &test_error));
+        visit_at(*state, "b", "2015-05-17T05:00Z");
+        assert_ok(tallis_visits_delete(*state, "site", &test_error));
+
+        visit_at(*state, "c", "2015-05-17T05:00Z");
+        tallis_visits_query hourly = {.size = sizeof hourly, .by = TALLIS_VISITS_HOUR};
+        tallis_visits_report *report = NULL;
+        assert_ok(tallis_visits_report_get(*state, "site", &hourly, &report, &test_error));
+        assert_int_equal(report->views, 1);
+        assert_int_equal(report->rows[0].visitors, 1);
+        tallis_visits_report_free(report);
+        assert_ok(tallis_visits_delete(*state, "site", &test_error));
+    }
+}
+
 /* On a Cluster the key is not in the lock's slot, so the first write checks the lock first. */
 static void a_write_under_a_lock_is_not_overtaken(void **state)
 {
@@ -132,8 +245,13 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         client_test(merges_roll_up),
-        client_test(a_late_source_has_its_earlier_merges),
+        client_test(a_late_source_is_read_in_its_turn),
         client_test(random_merges_give_what_a_serial_model_gives),
+        client_test(the_first_merge_gives_the_ttl),
+        client_test(an_atomic_step_has_its_turn_at_each_key),
+        client_test(adds_do_not_combine_across_a_call_with_several_keys),
+        client_test(the_end_of_a_long_list_has_its_turn),
+        client_test(a_deletion_leaves_nothing_of_earlier_visits),
         client_test(a_site_is_reported_and_deleted_between_its_visits),
         client_test(a_write_under_a_lock_is_not_overtaken),
     };

@@ -208,6 +208,9 @@ class _Link:
         finally:
             for pump in pumps:
                 pump.cancel()
+            # The client gave up before the reply, so the fault waits for another request.
+            if self._doomed and self._doomed[1]:
+                self.proxy._script.insert(0, self._doomed[1])
 
     async def _chunks(self, reader):
         with contextlib.suppress(OSError):

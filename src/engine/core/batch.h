@@ -48,6 +48,7 @@ struct tl_batch {
     unsigned failures;
     tl_time retry_at;
     bool in_doubt;          /* a copy may have run, or may yet run */
+    bool is_barrier;        /* one of its ops spans keys */
     int64_t last_chance_ms; /* by the server's clock */
     bool with_source;
     tl_node *asked; /* where an ASK sent it */

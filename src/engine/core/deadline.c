@@ -6,6 +6,9 @@
 /* In an outage ops expire one after another, and a sweep for each would take quadratic time. */
 #define SWEEP_INTERVAL (4 * TL_MS)
 
+static const tallis_error held_up = {TALLIS_UNAVAILABLE,
+                                     "earlier calls on its key have not finished"};
+
 static tallis_error describe(const tl_node *node, const tallis_error *trouble)
 {
     tallis_error failure;
@@ -18,7 +21,8 @@ static tallis_error describe(const tl_node *node, const tallis_error *trouble)
 }
 
 /* Each of these two gives the earliest deadline that is left. */
-static tl_time sweep_queue(tl_engine *engine, tl_queue *queue, const tl_node *node, tl_time limit)
+static tl_time sweep_queue(tl_engine *engine, tl_queue *queue, const tl_node *node,
+                           const tallis_error *trouble, tl_time limit)
 {
     tl_time earliest = TL_NEVER;
     tl_queue expired = {0};
@@ -29,7 +33,7 @@ static tl_time sweep_queue(tl_engine *engine, tl_queue *queue, const tl_node *no
         earliest = alive ? TL_MIN(earliest, op->deadline) : earliest;
     }
     if (expired.first) {
-        tallis_error failure = describe(node, node ? &node->trouble : &engine->trouble);
+        tallis_error failure = describe(node, trouble);
         tl_engine_fail_all(engine, &expired, &failure);
     }
     return earliest;
@@ -58,14 +62,14 @@ static tl_time sweep_batches(tl_engine *engine, tl_time limit)
 void tl_deadline_sweep(tl_engine *engine, tl_time limit)
 {
     tl_time earliest = sweep_batches(engine, limit);
-    tl_time in_queue = sweep_queue(engine, &engine->unrouted, NULL, limit);
+    tl_time in_queue = sweep_queue(engine, &engine->unrouted, NULL, &engine->trouble, limit);
     earliest = TL_MIN(earliest, in_queue);
     for (tl_node *node = engine->nodes; node; node = node->next) {
-        in_queue = sweep_queue(engine, &node->waiting, node, limit);
+        in_queue = sweep_queue(engine, &node->waiting, node, &node->trouble, limit);
         earliest = TL_MIN(earliest, in_queue);
     }
-    for (tl_place *place = engine->places; place; place = place->later) {
-        in_queue = sweep_queue(engine, &place->behind, NULL, limit);
+    for (tl_place *place = engine->places; place; place = place->next) {
+        in_queue = sweep_queue(engine, &place->behind, NULL, &held_up, limit);
         earliest = TL_MIN(earliest, in_queue);
     }
     engine->expires_at = TL_MAX(earliest, engine->now + SWEEP_INTERVAL);

@@ -19,12 +19,14 @@ enum {
 typedef struct entry {
     tl_batch *batch;
     uint32_t round; /* the entry is empty unless this is the current one */
-    uint32_t index;
+    uint16_t index;
+    uint16_t barriers; /* how many the round had before it */
 } entry;
 
 /* The keys of one round. It is emptied by starting the next, which a general table cannot do. */
 struct tl_grouping {
     uint32_t round;
+    uint16_t barriers;
     entry entries[TABLE_SIZE];
 };
 
@@ -70,7 +72,7 @@ static tl_batch *batch_for(tl_engine *engine, tl_track *track, const tl_op *op,
     for (int i = 0; i < LOOK_BACK && batch && batch->state == TL_BATCH_BUILDING; i++) {
         if (fits(batch, op) && tl_buffer_reserve(&batch->groups, sizeof(tl_group)))
             return batch;
-        batch = batch == latest ? NULL : batch->before;
+        batch = batch == latest || batch->is_barrier || op->spans_keys ? NULL : batch->before;
     }
     return tl_batch_new(engine, op->kind, track);
 }
@@ -90,17 +92,22 @@ static void add(const entry *found, tl_op *op)
     batch->deadline = TL_MAX(batch->deadline, op->deadline);
 }
 
+/* The table knows one key of each op, so an op that has more neither passes another nor is passed.
+ */
 static bool place(tl_engine *engine, tl_op *op)
 {
     struct tl_grouping *table = engine->grouping;
     tl_track *track = tl_routing_track(engine, op);
     entry *found = find(table, op, track);
     tl_batch *latest = found->round == table->round ? found->batch : NULL;
-    if (!latest || !op->kind->joins || !fits(latest, op) || !op->kind->joins(group_of(found), op)) {
+    if (!latest || !op->kind->joins || found->barriers != table->barriers || !fits(latest, op) ||
+        !op->kind->joins(group_of(found), op)) {
         tl_batch *batch = batch_for(engine, track, op, latest);
         if (!batch)
             return false;
-        *found = (entry){batch, table->round, (uint32_t)tl_batch_size(batch)};
+        *found = (entry){batch, table->round, (uint16_t)tl_batch_size(batch), table->barriers};
+        batch->is_barrier |= op->spans_keys;
+        table->barriers += op->spans_keys;
         tl_buffer_append(&batch->groups, &(tl_group){0}, sizeof(tl_group));
     }
     add(found, op);

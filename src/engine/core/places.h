@@ -1,28 +1,29 @@
-/* The order of ops on a key while a compound has yet to reach it. The compound keeps a *place* in
- * the key's line until it finishes, and ops that come later wait behind that. An op only ever waits
- * for compounds that arrived before it, so there is no deadlock. */
+/* The lines of places that engine/order.h describes. An op only ever waits for compounds that
+ * arrived before it, so there is no deadlock. */
 #ifndef TL_ENGINE_CORE_PLACES_H
 #define TL_ENGINE_CORE_PLACES_H
 
 #include "engine/core/engine.h"
+#include "engine/order.h"
 
 struct tl_place {
     tl_place_line *line;
-    const void *company; /* of the compounds that share it */
+    const void *owner; /* an op, or the kind of those that share it */
     size_t keepers;
     tl_queue behind;
-    tl_place *prev; /* in its line */
+    tl_place *before; /* in its line */
+    tl_place *after;
+    tl_place *prev; /* among all the engine's */
     tl_place *next;
-    tl_place *earlier; /* among all the engine's */
-    tl_place *later;
+    tl_place *also; /* among those that its owner has reserved */
 };
 
-/* Routes an op that is no compound, once the places before it are gone. `own` is its parent's
- * place, if any. Only an op that `is_new`, having just arrived or come from a first step, looks at
- * other places than that. */
-void tl_places_route(tl_engine *engine, tl_op *op, const tl_place *own, bool is_new);
+/* Routes an op that is no compound, once the places before it are gone. `parent` may be NULL. Only
+ * an op that `is_new`, having just arrived or come from a first step, can be held up on another key
+ * than its parent's. */
+void tl_places_route(tl_engine *engine, tl_op *op, const tl_op *parent, bool is_new);
 
-/* For a compound that has finished. */
+/* Gives up all of a compound's places. */
 void tl_places_leave(tl_engine *engine, tl_op *op);
 
 #endif

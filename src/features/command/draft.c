@@ -3,6 +3,7 @@
 #include "base/arguments.h"
 #include "engine/client.h"
 #include "engine/keys.h"
+#include "engine/pack.h"
 #include "features/command/catalogue.h"
 #include "net/resp.h"
 
@@ -20,6 +21,7 @@ void tl_draft_free(tl_draft *draft)
 {
     tl_buffer_free(&draft->body);
     tl_buffer_free(&draft->key);
+    tl_buffer_free(&draft->other_keys);
     tl_buffer_free(&draft->stray);
     tl_buffer_free(&draft->scratch);
 }
@@ -49,7 +51,11 @@ static void note_key(tl_draft *draft, tl_slice key)
         draft->has_key = true;
         tl_buffer_put(&draft->key, key);
         draft->slot = tl_slot_of(key);
-    } else if (!draft->straddles && tl_slot_of(key) != draft->slot) {
+        return;
+    }
+    if (!tl_slice_equal(key, tl_buffer_slice(&draft->key)))
+        tl_pack_bytes(&draft->other_keys, key);
+    if (!draft->straddles && tl_slot_of(key) != draft->slot) {
         draft->straddles = true;
         tl_buffer_put(&draft->stray, key);
     }
@@ -137,7 +143,8 @@ tallis_status tl_draft_finish(tl_draft *draft, tallis_error *error)
     if (!draft->has_key)
         tl_key_named(&draft->key, draft->client,
                      tl_text(draft->options.route ? draft->options.route : ""));
-    if (draft->body.failed || draft->key.failed || draft->stray.failed || draft->scratch.failed)
+    if (draft->body.failed || draft->key.failed || draft->other_keys.failed ||
+        draft->stray.failed || draft->scratch.failed)
         return tl_fail_memory(error);
     return TALLIS_OK;
 }

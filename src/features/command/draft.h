@@ -17,7 +17,8 @@ typedef struct tl_draft {
     bool runs_script;
 
     bool has_key;
-    tl_buffer key; /* the first, which decides the route */
+    tl_buffer key;        /* the first, which decides the route */
+    tl_buffer other_keys; /* packed one after another */
     uint16_t slot;
     bool straddles;
     tl_buffer stray; /* the first key in another slot */

@@ -2,6 +2,7 @@
 #include "features/command/job.h"
 
 #include "engine/client.h"
+#include "engine/order.h"
 #include "features/command/script.h"
 
 typedef struct attempt {
@@ -49,6 +50,7 @@ static const tl_kind repeatable_kind = {
 static void spawn_attempt(tl_job *job)
 {
     const tl_kind *kind = job->draft.options.idempotent ? &repeatable_kind : &single_kind;
+    tl_op_leave_places(&job->op);
     attempt *child = tl_op_spawn(&job->op, kind, job->op.key);
     if (!child)
         return;
@@ -56,8 +58,23 @@ static void spawn_attempt(tl_job *job)
     job->by_hash = script && script->loaded && !script->uncheckable && !job->needs_source;
     job->needs_source = false;
     child->job = job;
+    child->op.spans_keys = job->draft.other_keys.size > 0;
     child->op.weight = job->draft.commands;
     child->op.payload = job->op.payload;
+}
+
+/* An attempt goes by its first key alone, so the job waits here for its turn at the others. */
+static void start(tl_job *job)
+{
+    tl_op *op = &job->op;
+    const tl_buffer *others = &job->draft.other_keys;
+    if (others->size > 0 && tl_op_may_be_held(op)) {
+        tl_op_reserve(op, op->key);
+        for (tl_unpack keys = {.rest = tl_buffer_slice(others)}; keys.rest.size > 0;)
+            tl_op_reserve(op, tl_unpack_bytes(&keys));
+    }
+    if (op->status == TALLIS_OK && !tl_op_is_held(op))
+        spawn_attempt(job);
 }
 
 /* A Cluster would redirect a transaction across slots from one node to the other without end. */
@@ -70,7 +87,10 @@ static void step(tl_op *op, tl_op *children)
             "the keys '%.*s' and '%.*s' are in different slots of the Cluster: give them one "
             "hash tag, such as {user7}",
             TL_SHOW_NAME(op->key), TL_SHOW_NAME(tl_buffer_slice(&job->draft.stray)));
-    else if (!children || (!tl_op_fail_as(op, children) && job->needs_source))
+    else if (!children)
+        start(job);
+    else if (!tl_op_fail_as_any(op, children) &&
+             (children->kind == &tl_idle_kind || job->needs_source))
         spawn_attempt(job);
 }
 
@@ -103,7 +123,7 @@ tl_job *tl_job_new(tl_draft *draft, bool is_transaction, tallis_script *script,
         tl_draft_free(draft);
         return NULL;
     }
-    job->op.payload += draft->body.size;
+    job->op.payload += draft->body.size + draft->other_keys.size;
     job->draft = *draft;
     job->is_transaction = is_transaction;
     job->script = script;

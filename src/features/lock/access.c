@@ -5,6 +5,7 @@
 
 #include "engine/client.h"
 #include "engine/kinds.h"
+#include "engine/order.h"
 #include "scripts.h"
 
 enum {
@@ -76,6 +77,7 @@ static const tl_kind attempt_kind = {
 static void spawn_attempt(tl_lock_access *access)
 {
     tl_op *op = &access->base.op;
+    tl_op_leave_places(op);
     attempt *child = tl_op_spawn(op, &attempt_kind, op->key);
     if (child) {
         child->access = access;
@@ -87,7 +89,7 @@ static void spawn_attempt(tl_lock_access *access)
 /* The script cannot see a lock in another slot, so a renewal by nothing checks that first. */
 static void check_lock(tl_lock_access *access)
 {
-    if (tl_op_keep_place(&access->base.op, access->base.lock))
+    if (tl_op_keep_place(&access->base.op))
         tl_lease_spawn_renewal(&access->base, 0);
 }
 

@@ -2,6 +2,7 @@
 #include "base/arguments.h"
 #include "engine/client.h"
 #include "engine/kinds.h"
+#include "engine/order.h"
 #include "features/ttl/edits.h"
 
 /* Only on the driver is it known whether the server is a Cluster. */
@@ -20,12 +21,19 @@ static bool check_slots(tl_ttl_edits *edits)
     return true;
 }
 
+/* The write goes by its first key alone, so it must wait here for its turn at the others. */
 static void step(tl_op *op, tl_op *children)
 {
     tl_ttl_edits *edits = (tl_ttl_edits *)op;
-    if (children)
-        tl_op_fail_as(op, children);
-    else if (edits->count > 0 && check_slots(edits))
+    if (!children && edits->count > 1 && tl_op_may_be_held(op)) {
+        for (size_t i = 0; i < edits->count; i++)
+            tl_op_reserve(op, edits->items[i].key);
+    }
+    bool has_written = children && children->kind != &tl_idle_kind;
+    if (tl_op_fail_as_any(op, children) || has_written || tl_op_is_held(op))
+        return;
+    tl_op_leave_places(op);
+    if (edits->count > 0 && check_slots(edits))
         tl_ttl_spawn_write(op, edits->items, edits->count);
 }
 

@@ -98,6 +98,7 @@ bool tl_ttl_spawn_write(tl_op *parent, const tl_ttl_edit *items, size_t count)
         return false;
     write->items = items;
     write->count = count;
+    write->op.spans_keys = count > 1;
     write->op.weight = EDIT_WEIGHT * count;
     for (size_t i = 0; i < count; i++)
         write->op.payload += items[i].key.size + items[i].value.size;

@@ -1,6 +1,7 @@
 /* Unions and merges. The sets are fetched and joined here, so they may lie in any slots. */
 #include "base/arguments.h"
 #include "engine/kinds.h"
+#include "engine/order.h"
 #include "features/uv/add.h"
 #include "features/uv/read.h"
 
@@ -37,35 +38,33 @@ static void store(union_op *all)
     tl_op *add =
         tl_uv_add_op(all->op.client, all->op.key, &all->sketch, all->ttl_ms, &status, &error);
     all->must_store = false;
+    tl_op_leave_places(&all->op);
     if (add)
         tl_op_adopt(&all->op, add);
     else
         tl_op_fail(&all->op, status, "%s", error.message);
 }
 
-/* The sets of later waves, too, must have what earlier merges put in them. */
-static void await_later_waves(union_op *all)
+static void reserve_later_waves(union_op *all)
 {
-    for (size_t at = all->fetched; at < all->names.size && all->op.status == TALLIS_OK;) {
+    for (size_t at = all->fetched; at < all->names.size;) {
         tl_slice name = tl_text(all->names.data + at);
         at += name.size + 1;
-        tl_op_spawn_named(&all->op, &tl_idle_kind, name);
+        tl_op_reserve_named(&all->op, name);
     }
 }
 
 static void union_step(tl_op *op, tl_op *children)
 {
     union_op *all = (union_op *)op;
-    if (tl_op_fail_as_any(op, children))
-        return;
-    if (!children && all->must_store && !tl_op_keep_place(op, op->kind))
+    if (tl_op_fail_as_any(op, children) || (!children && all->must_store && !tl_op_keep_place(op)))
         return;
     if (all->fetched < all->names.size)
         fetch_wave(all);
     else if (all->must_store)
         store(all);
     if (!children)
-        await_later_waves(all);
+        reserve_later_waves(all);
 }
 
 static void union_release(tl_op *op)

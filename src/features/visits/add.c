@@ -1,5 +1,6 @@
 /* Adding one visit: find the site's settings, place the visit in its hour, and write. */
 #include "engine/kinds.h"
+#include "engine/order.h"
 #include "features/uv/update.h"
 #include "features/visits/entry.h"
 #include "features/visits/when.h"
@@ -104,7 +105,7 @@ static void start(add_op *add)
 {
     tl_site site;
     tl_hour hour;
-    if (!tl_op_keep_place(&add->op, add->op.kind))
+    if (!tl_op_share_place(&add->op))
         return;
     if (tl_site_recall(add->wish.sites, add->op.key, &site) &&
         place(add, &site, &hour, NULL) == TALLIS_OK)

@@ -2,6 +2,7 @@
 #include <tallis/visits.h>
 
 #include "engine/kinds.h"
+#include "engine/order.h"
 #include "features/visits/calendar.h"
 #include "features/visits/read.h"
 #include "scripts.h"
@@ -24,7 +25,7 @@ static void erase_encode(const tl_group *group, tl_request *request)
         tl_site_declare(request, &erase->op, TL_SITE_KEY_LOGS);
         tl_site_declare(request, &erase->op, TL_SITE_KEY_LOG_ENDS);
         tl_pack_bool(&request->args, false);
-        tl_pack_int(&request->args, 1);
+        tl_pack_array(&request->args, 0);
         return;
     }
     tl_site_declare(request, &erase->op, tl_site_key_views(erase->day));
@@ -32,7 +33,9 @@ static void erase_encode(const tl_group *group, tl_request *request)
     for (size_t i = 0; i < erase->views.count; i++)
         tl_site_declare(request, &erase->op, tl_site_key_hour_visitors(erase->views.hours[i].hour));
     tl_pack_decimal(&request->args, erase->day);
-    tl_pack_int(&request->args, (int64_t)erase->views.count);
+    tl_pack_array(&request->args, erase->views.count);
+    for (size_t i = 0; i < erase->views.count; i++)
+        tl_pack_bytes(&request->args, tl_text(tl_hour_show(erase->views.hours[i].hour).text));
 }
 
 static void erase_decode(const tl_group *group, tl_unpack *result)
@@ -114,10 +117,12 @@ static void delete_step(tl_op *op, tl_op *children)
         all->has_erased |= child->status == TALLIS_OUTCOME_UNKNOWN ||
                            (child->kind == &erase_kind && ((const erase_op *)child)->erased);
     }
-    if (!children && tl_op_keep_place(op, op->kind))
-        list_days(all, NULL);
-    else if (!tl_op_fail_as_any(op, children))
+    if (!children && tl_op_keep_place(op)) {
+        all->take = list_days;
+        tl_op_spawn(op, &tl_idle_kind, op->key);
+    } else if (!tl_op_fail_as_any(op, children)) {
         all->take(all, children);
+    }
     if (op->status != TALLIS_OK && op->status != TALLIS_OUTCOME_UNKNOWN && all->has_erased)
         admit_partial(op);
 }

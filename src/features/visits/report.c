@@ -4,6 +4,7 @@
 #include <tallis/visits.h>
 
 #include "base/arguments.h"
+#include "engine/order.h"
 #include "features/uv/read.h"
 #include "features/visits/calendar.h"
 #include "features/visits/read.h"
@@ -173,7 +174,7 @@ static void read_site(report_op *get, const tl_op *children)
 static void report_step(tl_op *op, tl_op *children)
 {
     report_op *get = (report_op *)op;
-    if (!children && tl_op_keep_place(op, op->kind)) {
+    if (!children && tl_op_share_place(op)) {
         get->take = read_site;
         tl_op_spawn(op, &tl_idle_kind, op->key);
     } else if (!tl_op_fail_as_any(op, children)) {

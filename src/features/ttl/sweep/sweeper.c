@@ -209,7 +209,11 @@ tallis_status tallis_sweep_wait(tallis_sweeper *sweeper, int64_t wait_ms, tallis
 
     if (!await_end(sweeper, end))
         return tl_fail(error, TALLIS_TIMED_OUT, "the sweep is still running");
-    return result_of(sweeper, error);
+    status = result_of(sweeper, error);
+    bool finished = sweeper->options.interval_ms == 0 && sweeper->progress.complete;
+    if (status == TALLIS_OK && !finished && tl_client_is_closing(sweeper->client))
+        return tl_fail(error, TALLIS_CANCELLED, "the client is closing");
+    return status;
 }
 
 tallis_status tallis_sweep_stop(tallis_sweeper *sweeper, tallis_sweep_progress *progress,
@@ -235,8 +239,6 @@ tallis_status tallis_sweep_run(tallis_client *client, const tallis_sweep_options
         status = tallis_sweep_start(client, options, &sweeper, error);
     if (status == TALLIS_OK)
         status = tallis_sweep_wait(sweeper, TALLIS_FOREVER, error);
-    if (status == TALLIS_OK && !sweeper->progress.complete && tl_client_is_closing(client))
-        status = tl_fail(error, TALLIS_CANCELLED, "the client is closing");
     tallis_sweep_stop(sweeper, progress, NULL);
     return status;
 }
