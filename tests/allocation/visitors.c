@@ -34,6 +34,25 @@ static void add_ids(trial *t)
     tallis_uv_sketch_free(sketch);
 }
 
+/* The last of the sources is reserved, and the count waits behind the merge. */
+static void merge_in_order(trial *t)
+{
+    const char *sources[257];
+    for (size_t i = 0; i < 257; i++)
+        sources[i] = t->names[i < 256 ? 1 : 2];
+    bool filled = passed(tallis_uv_add(t->client, t->names[2], "a", 1, NULL, &test_error));
+    t->most = 1;
+    test_latch *merged = next_latch(t);
+    tallis_status status = started(t, tallis_uv_merge_async(t->client, t->name, sources, 257, NULL,
+                                                            test_latch_done, merged, &test_error));
+    int64_t count = 0;
+    bool counted = passed(tallis_uv_count(t->client, t->name, &count, &test_error));
+    if (passed(status) && test_latch_wait(merged, 1) == TALLIS_OK && filled) {
+        t->least = 1;
+        expect(!counted || count == 1);
+    }
+}
+
 static void check_ids(trial *t)
 {
     int64_t count = -1;
@@ -90,6 +109,7 @@ static void import_again(trial *t)
 
 const path visitor_paths[] = {
     {"uv", add_ids, check_ids, NULL},
+    {"uv-merge", merge_in_order, check_ids, NULL},
     {"visits-add", visit, check_views, NULL},
     {"visits-import", import_log, import_again, NULL},
     {0},
