@@ -94,8 +94,7 @@ struct tl_op {
     size_t weight;            /* the server's work, in simple commands; a batch takes about 1,000 */
     size_t payload;           /* bytes that it holds, counted against the client's queue */
     const tl_address *pinned; /* the primary to ask in place of the key's; not with TL_ONCE */
-    bool spans_keys; /* it uses other keys of the slot, on which order matters too; not with `joins`
-                      */
+    bool spans_keys;          /* it has more keys to keep order on; not with `joins` */
 
     tallis_status status;
     char *message; /* of a failure; NULL if there was no memory for it */
