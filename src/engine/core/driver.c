@@ -92,12 +92,21 @@ static void answer_caller(tl_op *op)
     tl_sleepers_finish(&op->client->driver.sleepers, &op->progress);
 }
 
+/* More asynchronous calls than this go in halves, which are meant to stay apart. */
+static bool calls_travel_together(tallis_client *client)
+{
+    size_t load = tl_load_total(&client->load);
+    return load > 0 && load <= TL_BULK;
+}
+
 /* Whether callbacks may be about to add to the inbox. A caller that is blocked is not kept waiting
  * for them, since it may be one of them. */
 static bool expects_callbacks(const tl_driver *driver)
 {
     const tl_op *newest = driver->inbox;
-    return driver->engine->client->callbacks.busy && !(newest && newest->finish == answer_caller);
+    tallis_client *client = driver->engine->client;
+    return client->callbacks.busy && calls_travel_together(client) &&
+           !(newest && newest->finish == answer_caller);
 }
 
 /* Callers that were just answered are about to call again. Leaving without them would split the
@@ -187,14 +196,11 @@ void tl_driver_run(tl_driver *driver, tl_op *op)
     }
 }
 
-/* Beside a crowd that goes in halves the processors have better things to do. */
 void tl_driver_expect_deliveries(tl_callbacks *callbacks)
 {
     tallis_client *client = TL_OWNER(tallis_client, callbacks, callbacks);
-    tl_spin_policy *policy = &client->driver.spinning;
-    tl_spin spin = tl_spin_for_reply(policy);
-    while (policy->crowd <= TL_BULK && tl_load_total(&client->load) > 0 && !callbacks->busy &&
-           tl_spin_yield(&spin))
+    tl_spin spin = tl_spin_for_reply(&client->driver.spinning);
+    while (calls_travel_together(client) && !callbacks->busy && tl_spin_yield(&spin))
         continue;
 }
 
