@@ -5,6 +5,7 @@
 
 tallis_status tl_call(tl_op *op, tallis_error *error)
 {
+    op->caller = pthread_self();
     tl_driver_run(&op->client->driver, op);
     return tl_op_result(op, error);
 }
@@ -39,6 +40,7 @@ tallis_status tl_submit(tl_op *op, tl_callback *callback, void *context, tallis_
         tl_op_free(op);
         return status;
     }
+    op->caller = pthread_self();
     op->submitted = true;
     op->callback = callback;
     op->context = context;

@@ -20,32 +20,20 @@ typedef struct many_op {
     const char *next_name;
 } many_op;
 
-static void reserve_rest(many_op *many, size_t first)
-{
-    const int64_t *sizes = tl_op_extra(&many->op);
-    const char *name = many->next_name;
-    for (size_t i = first; i < many->count; name += sizes[i++])
-        tl_op_reserve_named(&many->op, (tl_slice){name, (size_t)sizes[i]});
-}
-
 static void step(tl_op *op, tl_op *children)
 {
     many_op *many = (many_op *)op;
     int64_t *values = tl_op_extra(op);
     if (tl_op_fail_as_any(op, children))
         return;
-    for (const tl_op *child = children; child; child = child->sibling) {
-        if (child->kind != &tl_idle_kind)
-            values[many->answered++] = child->value;
-    }
+    for (const tl_op *child = children; child; child = child->sibling)
+        values[many->answered++] = child->value;
 
-    size_t end = TL_MIN(many->count, many->answered + READS_PER_STEP);
+    size_t end = many->answered + tl_op_slice(op, many->count - many->answered, READS_PER_STEP);
     for (size_t i = many->answered; i < end && op->status == TALLIS_OK; i++) {
         tl_op_spawn_named(op, many->each, (tl_slice){many->next_name, (size_t)values[i]});
         many->next_name += values[i];
     }
-    if (!children && op->status == TALLIS_OK)
-        reserve_rest(many, end);
 }
 
 static void notify(tl_op *op, const tallis_error *error)

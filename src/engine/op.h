@@ -8,6 +8,7 @@
 #ifndef TL_ENGINE_OP_H
 #define TL_ENGINE_OP_H
 
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "base/clock.h"
@@ -45,7 +46,9 @@ enum tl_kind_flags {
     TL_IDEMPOTENT = 1 << 2,       /* a write that does no harm if it runs again */
     TL_REPLICATED = 1 << 3,       /* with TL_ONCE: succeeds only when a replica has it */
     TL_KEEPS_PERSISTENT = 1 << 4, /* refuses a server that may evict keys with no TTL */
-    TL_KEEPS_VOLATILE = 1 << 5    /* refuses a server that may evict any key */
+    TL_KEEPS_VOLATILE = 1 << 5,   /* refuses a server that may evict any key */
+    TL_KEY_IS_LABEL = 1 << 6, /* it uses only helpers of its key, which may hold something else */
+    TL_RELAYED = 1 << 7       /* a message, which a Cluster's nodes pass on to each other */
 };
 
 /* A kind is one of three things: a script, plain commands, or a compound of other ops. */
@@ -115,11 +118,13 @@ struct tl_op {
     tl_op *children;
     tl_place *place; /* on its own key */
     tl_place *reserved;
+    pthread_t caller; /* 0 unless it was called or submitted */
     uint32_t unfinished;
     uint32_t hash;
     uint32_t load;
     uint8_t epoch;
     bool submitted;
+    bool sliced;
     bool leaving;
 };
 

@@ -32,7 +32,12 @@ static inline void tl_op_leave_places(tl_op *op)
     op->leaving = true;
 }
 
-/* Whether any place is kept at all. */
+/* How many of the `left` items of a list this step is to spawn: none if the op fails, or after its
+ * last slice. A list may have too many keys for a place on each, so until its last slice it holds
+ * up all of its own thread's later calls, and no other's. */
+size_t tl_op_slice(tl_op *op, size_t left, size_t most);
+
+/* Whether a place is kept on any key at all. */
 bool tl_op_may_be_held(const tl_op *op);
 
 /* A child that only waits its turn on its key. */

@@ -178,6 +178,20 @@ static void the_end_of_a_long_list_has_its_turn(void **state)
     assert_int_equal(witness_int("GET %s", test_key("end")), 3);
 }
 
+static void a_long_list_waits_for_a_merge(void **state)
+{
+    static tallis_ttl_change changes[LONG_LIST];
+    const char *sets[LONG_LIST];
+    for (size_t i = 0; i < LONG_LIST; i++) {
+        sets[i] = "empty";
+        changes[i] = storing(i + 1 < LONG_LIST ? "start" : "merged", "1");
+    }
+    merge(*state, "merged", sets, LONG_LIST);
+    assert_ok(tallis_ttl_change_many_async(*state, changes, LONG_LIST, NULL, NULL, &test_error));
+    assert_ok(tallis_flush(*state, &test_error));
+    assert_int_equal(witness_int("GET %s", test_key("merged")), 1);
+}
+
 static void take_views(void *latch, const tallis_error *error, const tallis_visits_report *report)
 {
     test_latch_int(latch, error, report ? report->views : 0);
@@ -226,6 +240,35 @@ static void a_deletion_leaves_nothing_of_earlier_visits(void **state)
     }
 }
 
+static void a_counter_with_a_sites_name_does_not_part_its_visits(void **state)
+{
+    const size_t pairs = 1000;
+    tallis_stats stats = {.size = sizeof stats};
+    assert_ok(tallis_visits_add(*state, "shop", "x", 1, NULL, &test_error));
+    for (size_t i = 0; i < pairs; i++) {
+        assert_ok(tallis_visits_add_async(*state, "shop", "x", 1, NULL, NULL, NULL, &test_error));
+        assert_ok(tallis_counter_add_async(*state, "shop", 1, NULL, NULL, NULL, &test_error));
+    }
+    assert_ok(tallis_flush(*state, &test_error));
+    tallis_stats_get(*state, &stats);
+    assert_in_range(stats.batches, 1, pairs);
+}
+
+static void the_first_visit_after_a_deletion_gives_the_zone(void **state)
+{
+    const tallis_visits_options paris = {.size = sizeof paris, .zone = "Europe/Paris"};
+    const tallis_visits_options tokyo = {.size = sizeof tokyo, .zone = "Asia/Tokyo"};
+    test_latch first = {0}, second = {0};
+    assert_ok(tallis_visits_add(*state, "blog", "x", 1, &paris, &test_error));
+    assert_ok(tallis_visits_delete_async(*state, "blog", NULL, NULL, &test_error));
+    assert_ok(tallis_visits_add_async(*state, "blog", "x", 1, &paris, test_latch_done, &first,
+                                      &test_error));
+    assert_ok(tallis_visits_add_async(*state, "blog", "x", 1, &tokyo, test_latch_done, &second,
+                                      &test_error));
+    assert_int_equal(test_latch_wait(&second, 1), TALLIS_INVALID);
+    assert_ok(test_latch_wait(&first, 1));
+}
+
 /* On a Cluster the key is not in the lock's slot, so the first write checks the lock first. */
 static void a_write_under_a_lock_is_not_overtaken(void **state)
 {
@@ -251,6 +294,9 @@ int main(void)
         client_test(an_atomic_step_has_its_turn_at_each_key),
         client_test(adds_do_not_combine_across_a_call_with_several_keys),
         client_test(the_end_of_a_long_list_has_its_turn),
+        client_test(a_long_list_waits_for_a_merge),
+        client_test(a_counter_with_a_sites_name_does_not_part_its_visits),
+        client_test(the_first_visit_after_a_deletion_gives_the_zone),
         client_test(a_deletion_leaves_nothing_of_earlier_visits),
         client_test(a_site_is_reported_and_deleted_between_its_visits),
         client_test(a_write_under_a_lock_is_not_overtaken),

@@ -1,8 +1,10 @@
 """Under faults a message comes at most once and in order, and a missed one is announced."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from support import Cluster, Fault, Proxy, Single
+from support import Cluster, Fault, Proxy, Single, wait_until
 
 CHANNELS, PATTERNS, SHARDED = range(3)
 KINDS = [pytest.param(CHANNELS, id="channel"),
@@ -114,3 +116,28 @@ def test_slots_move_and_a_replica_takes_over(build, start):
     cluster.failover("load")
     sharded.finish()
     plain.finish()
+
+
+def slow_the_link(start, source, target):
+    """What `source` passes on to `target` then takes 50 ms."""
+    bus = SimpleNamespace(port=target.port + 10000)
+    port = start(Proxy, SimpleNamespace(nodes=[bus], sentinels=[]), latency=0.1).port_for(bus)
+    target.call("CONFIG", "SET", "cluster-announce-bus-port", port)
+    wait_until(lambda: any(f"@{port}" in line and " connected" in line
+                           for line in source.call("CLUSTER", "NODES").splitlines()),
+               "the link to go through the proxy")
+
+
+def test_messages_on_their_way_between_nodes_are_neither_doubled_nor_passed(build, start):
+    cluster = start(Cluster, replicas=0, config={"cluster-node-timeout": 5000})
+    subscriber, publisher = start(Proxy, cluster), start(Proxy, cluster)
+    load = Load(build, subscriber, publisher)
+    move = cluster.begin_move("load")
+    slow_the_link(start, move.source, move.target)
+    move.finish()
+    subscriber.cut()
+    wait_until(lambda: move.target.redis.pubsub_channels(), "the subscriber to move")
+    load.hear_more()
+    publisher.cut()
+    wait_until(lambda: move.target.calls("publish"), "the publisher to move")
+    load.finish()

@@ -61,6 +61,9 @@ class Proxy:
     def url(self, **options):
         return self._rewrite(self.topology.url(**options).encode()).decode()
 
+    def port_for(self, node):
+        return self._ports[node.port].number
+
     def env(self):
         return {**self.topology.env(), "TALLIS_URL": self.url(timeout="30s")}
 

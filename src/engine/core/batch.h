@@ -17,8 +17,9 @@ enum {
  * overwrites. */
 typedef struct tl_track {
     tl_node *node;
-    tl_batch *last; /* of its unresolved batches */
-    uint64_t lanes; /* a bit for each that is taken */
+    tl_batch *last;     /* of its unresolved batches */
+    uint64_t lanes;     /* a bit for each that is taken */
+    tl_time settles_at; /* until then, messages from its previous node may be on their way */
 } tl_track;
 
 typedef enum tl_batch_state {

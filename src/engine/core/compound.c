@@ -58,7 +58,7 @@ static void step(tl_engine *engine, tl_op *op, bool is_new)
         if (child->kind->step)
             step(engine, child, is_new);
         else
-            tl_places_route(engine, child, op, is_new);
+            tl_places_route(engine, child, op, is_new || op->sliced);
     }
     if (op->leaving)
         tl_places_leave(engine, op);

@@ -99,6 +99,12 @@ static void send_batch(tl_engine *engine, tl_node *node, tl_batch *batch)
     tl_total_add(resend ? &engine->totals.retries : &engine->totals.batches, 1);
 }
 
+/* A message must not pass those that left by another node. */
+static tl_time due_time(const tl_batch *batch)
+{
+    return TL_MAX(batch->retry_at, batch->kind->flags & TL_RELAYED ? batch->track->settles_at : 0);
+}
+
 static void offer(tl_engine *engine, tl_batch *batch)
 {
     tl_node *node = batch->asked ? batch->asked : batch->track->node;
@@ -107,8 +113,8 @@ static void offer(tl_engine *engine, tl_batch *batch)
                       tl_address_show(&node->address).text);
     } else if (!tl_node_is_usable(node)) {
         node->errand.wanted = true;
-    } else if (engine->now < batch->retry_at) {
-        tl_engine_wake_at(engine, batch->retry_at);
+    } else if (engine->now < due_time(batch)) {
+        tl_engine_wake_at(engine, due_time(batch));
     } else if (is_next_in_line(batch, node) && !may_be_overtaken(batch)) {
         tl_replication_inspect(engine, node);
         if (!refuse(engine, node, batch))

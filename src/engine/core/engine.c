@@ -78,11 +78,13 @@ void tl_engine_fail_all(tl_engine *engine, tl_queue *queue, const tallis_error *
 static void admit(tl_engine *engine, tl_op *op)
 {
     engine->expires_at = TL_MIN(engine->expires_at, op->deadline);
+    if (engine->lines.of_callers && tl_places_detain(op))
+        return;
     if (!engine->map)
         tl_queue_push(&engine->unrouted, op);
     else if (op->kind->step)
         tl_compound_step(engine, op);
-    else if (engine->lines)
+    else if (engine->places)
         tl_places_route(engine, op, NULL, true);
     else
         tl_routing_enqueue(engine, op);

@@ -8,6 +8,13 @@
 
 typedef struct tl_place_line tl_place_line;
 
+/* Tables of the lines in which places are kept. */
+typedef struct tl_place_tables {
+    tl_place_line *of_keys;
+    tl_place_line *of_labels;
+    tl_place_line *of_callers;
+} tl_place_tables;
+
 /* Written by the driver and read by anyone. */
 typedef struct tl_totals {
     _Atomic(uint64_t) operations;
@@ -34,11 +41,11 @@ struct tl_engine {
 
     alignas(TL_CACHE_LINE) tl_totals totals;
     tl_time now;
-    tl_time round_trip;   /* about the shortest of late */
-    size_t active;        /* ops taken in and not yet finished */
-    tl_queue ready;       /* to be routed, or to take their next step */
-    tl_queue unrouted;    /* waiting for the first map */
-    tl_place_line *lines; /* by key, for those on which places are kept */
+    tl_time round_trip; /* about the shortest of late */
+    size_t active;      /* ops taken in and not yet finished */
+    tl_queue ready;     /* to be routed, or to take their next step */
+    tl_queue unrouted;  /* waiting for the first map */
+    tl_place_tables lines;
     tl_place *places;
     tl_tasks deliveries;
 

@@ -48,6 +48,7 @@ static entry *find(struct tl_grouping *table, const tl_op *op, const tl_track *t
             return found;
         const tl_op *first = group_of(found)->first;
         if (first->hash == op->hash && found->batch->track == track &&
+            !((first->kind->flags ^ op->kind->flags) & TL_KEY_IS_LABEL) &&
             tl_name_equal(first->key, op->key))
             return found;
     }

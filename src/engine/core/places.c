@@ -10,29 +10,49 @@
 
 struct tl_place_line {
     UT_hash_handle hh;
+    tl_place_line **table;
     tl_place *last;
     char key[];
 };
 
+/* Where to find a line, whether or not there is one. */
+typedef struct spot {
+    tl_place_line **table;
+    tl_slice key;
+} spot;
+
 const tl_kind tl_idle_kind = {.size = sizeof(tl_op)};
 
-static tl_place *last_on(const tl_engine *engine, tl_slice key)
+static spot spot_of(const tl_op *op, tl_slice key)
+{
+    tl_place_tables *lines = &op->client->engine.lines;
+    return (spot){op->kind->flags & TL_KEY_IS_LABEL ? &lines->of_labels : &lines->of_keys, key};
+}
+
+static spot caller_of(const tl_op *op)
+{
+    return (spot){&op->client->engine.lines.of_callers,
+                  {(const char *)&op->caller, sizeof op->caller}};
+}
+
+static tl_place *last_at(spot at)
 {
     tl_place_line *line = NULL;
-    if (engine->lines)
-        HASH_FIND_BYHASHVALUE(hh, engine->lines, key.data, (unsigned)key.size, tl_slice_hash(key),
-                              line);
+    if (*at.table)
+        HASH_FIND_BYHASHVALUE(hh, *at.table, at.key.data, (unsigned)at.key.size,
+                              tl_slice_hash(at.key), line);
     return line ? line->last : NULL;
 }
 
-static tl_place_line *new_line(tl_engine *engine, tl_slice key)
+static tl_place_line *new_line(spot at)
 {
-    tl_place_line *line = calloc(1, sizeof *line + key.size);
+    tl_place_line *line = calloc(1, sizeof *line + at.key.size);
     if (!line)
         return NULL;
-    memcpy(line->key, key.data, key.size);
-    uint32_t hash = tl_slice_hash(key);
-    HASH_ADD_KEYPTR_BYHASHVALUE(hh, engine->lines, line->key, (unsigned)key.size, hash, line);
+    line->table = at.table;
+    memcpy(line->key, at.key.data, at.key.size);
+    uint32_t hash = tl_slice_hash(at.key);
+    HASH_ADD_KEYPTR_BYHASHVALUE(hh, *at.table, line->key, (unsigned)at.key.size, hash, line);
     if (line->hh.tbl)
         return line;
     free(line);
@@ -40,11 +60,10 @@ static tl_place_line *new_line(tl_engine *engine, tl_slice key)
 }
 
 /* Makes a place after `last`, which may be NULL, or else fails the op. */
-static tl_place *new_place(tl_op *op, tl_slice key, tl_place *last, const void *owner)
+static tl_place *new_place(tl_op *op, spot at, tl_place *last, const void *owner)
 {
-    tl_engine *engine = &op->client->engine;
     tl_place *place = malloc(sizeof *place);
-    tl_place_line *line = !place ? NULL : last ? last->line : new_line(engine, key);
+    tl_place_line *line = !place ? NULL : last ? last->line : new_line(at);
     if (!line) {
         free(place);
         tl_op_fail_memory(op);
@@ -54,17 +73,18 @@ static tl_place *new_place(tl_op *op, tl_slice key, tl_place *last, const void *
     if (last)
         last->after = place;
     line->last = place;
-    DL_APPEND(engine->places, place);
+    DL_APPEND(op->client->engine.places, place);
     return place;
 }
 
 static bool keep(tl_op *op, const void *owner)
 {
-    tl_place *last = last_on(&op->client->engine, op->key);
+    spot at = spot_of(op, op->key);
+    tl_place *last = last_at(at);
     if (!last && !op->submitted)
         return true;
     bool shares = last && last->owner == owner && !last->behind.first;
-    op->place = shares ? last : new_place(op, op->key, last, owner);
+    op->place = shares ? last : new_place(op, at, last, owner);
     if (op->place)
         op->place->keepers++;
     return op->place != NULL;
@@ -80,17 +100,23 @@ bool tl_op_share_place(tl_op *op)
     return keep(op, op->kind);
 }
 
-void tl_op_reserve(tl_op *op, tl_slice key)
+static bool reserve(tl_op *op, spot at, tl_place *last)
 {
-    tl_place *last = last_on(&op->client->engine, key);
-    if (op->status != TALLIS_OK || (last ? last->owner == op : !op->submitted))
-        return;
-    tl_place *place = new_place(op, key, last, op);
+    tl_place *place = new_place(op, at, last, op);
     if (!place)
-        return;
+        return false;
     place->keepers = 1;
     LL_PREPEND2(op->reserved, place, also);
-    if (last)
+    return true;
+}
+
+void tl_op_reserve(tl_op *op, tl_slice key)
+{
+    spot at = spot_of(op, key);
+    tl_place *last = last_at(at);
+    if (op->status != TALLIS_OK || (last ? last->owner == op : !op->submitted))
+        return;
+    if (reserve(op, at, last) && last)
         tl_op_spawn(op, &tl_idle_kind, key);
 }
 
@@ -107,9 +133,31 @@ void tl_op_reserve_named(tl_op *op, tl_slice name)
     tl_buffer_free(&key);
 }
 
+size_t tl_op_slice(tl_op *op, size_t left, size_t most)
+{
+    if (op->leaving)
+        return 0;
+    if (left <= most) {
+        tl_op_leave_places(op);
+        return left;
+    }
+    if (!op->sliced && op->submitted && !reserve(op, caller_of(op), NULL))
+        return 0;
+    op->sliced = true;
+    return most;
+}
+
 bool tl_op_may_be_held(const tl_op *op)
 {
-    return op->client->engine.lines != NULL;
+    return op->client->engine.lines.of_keys != NULL;
+}
+
+bool tl_places_detain(tl_op *op)
+{
+    tl_place *list = op->children ? NULL : last_at(caller_of(op));
+    if (list)
+        tl_queue_push(&list->behind, op);
+    return list != NULL;
 }
 
 static void let_through(tl_engine *engine, tl_op *op)
@@ -120,18 +168,18 @@ static void let_through(tl_engine *engine, tl_op *op)
         tl_routing_enqueue(engine, op);
 }
 
-static tl_place *ahead_of(const tl_engine *engine, tl_slice key, const tl_op *parent, bool is_new)
+static tl_place *ahead_of(const tl_op *op, const tl_op *parent, bool is_new)
 {
     const tl_place *own = parent ? parent->place : NULL;
-    if (own && tl_slice_equal(key, parent->key))
+    if (own && tl_slice_equal(op->key, parent->key))
         return own->before;
-    tl_place *last = is_new ? last_on(engine, key) : NULL;
+    tl_place *last = is_new ? last_at(spot_of(parent ? parent : op, op->key)) : NULL;
     return last && last->owner == parent ? last->before : last;
 }
 
 void tl_places_route(tl_engine *engine, tl_op *op, const tl_op *parent, bool is_new)
 {
-    tl_place *ahead = ahead_of(engine, op->key, parent, is_new);
+    tl_place *ahead = ahead_of(op, parent, is_new);
     if (ahead)
         tl_queue_push(&ahead->behind, op);
     else
@@ -149,10 +197,12 @@ static void leave(tl_engine *engine, tl_place *place)
         place->before->after = place->after;
         tl_queue_append(&place->before->behind, tl_queue_take(&freed));
     }
+    if (line->table == &engine->lines.of_callers)
+        tl_queue_append(&engine->ready, tl_queue_take(&freed));
     DL_DELETE(engine->places, place);
     free(place);
     if (!line->last) {
-        HASH_DELETE(hh, engine->lines, line);
+        HASH_DELETE(hh, *line->table, line);
         free(line);
     }
     for (tl_op *op = tl_queue_pop(&freed); op; op = tl_queue_pop(&freed))

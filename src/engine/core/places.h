@@ -1,5 +1,6 @@
-/* The lines of places that engine/order.h describes. An op only ever waits for compounds that
- * arrived before it, so there is no deadlock. */
+/* The lines of places that engine/order.h describes. An op that has a place only ever waits for
+ * compounds that arrived before it, and those that wait for a list have none, so there is no
+ * deadlock. */
 #ifndef TL_ENGINE_CORE_PLACES_H
 #define TL_ENGINE_CORE_PLACES_H
 
@@ -18,9 +19,13 @@ struct tl_place {
     tl_place *also; /* among those that its owner has reserved */
 };
 
+/* Has an op that has just arrived wait for its caller's long list, and says whether there is one.
+ */
+bool tl_places_detain(tl_op *op);
+
 /* Routes an op that is no compound, once the places before it are gone. `parent` may be NULL. Only
- * an op that `is_new`, having just arrived or come from a first step, can be held up on another key
- * than its parent's. */
+ * an op that `is_new`, having just arrived or come from a first step or a list, can be held up on
+ * another key than its parent's. */
 void tl_places_route(tl_engine *engine, tl_op *op, const tl_op *parent, bool is_new);
 
 /* Gives up all of a compound's places. */

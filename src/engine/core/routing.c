@@ -46,6 +46,13 @@ static bool make_nodes(tl_engine *engine, const tl_map *map)
     return made;
 }
 
+static void point(const tl_engine *engine, tl_track *track, tl_node *node)
+{
+    if (engine->cluster && track->node != node)
+        track->settles_at = engine->now + TL_RELAY_TIME;
+    track->node = node;
+}
+
 static void point_tracks(tl_engine *engine, const tl_map *map)
 {
     const tl_shard *shard = NULL;
@@ -55,7 +62,7 @@ static void point_tracks(tl_engine *engine, const tl_map *map)
             shard = tl_map_owner(map, (uint16_t)slot);
             node = tl_node_find(engine, &shard->address);
         }
-        engine->tracks[slot].node = node;
+        point(engine, &engine->tracks[slot], node);
     }
 }
 
@@ -164,7 +171,7 @@ void tl_routing_redirect(tl_engine *engine, tl_node *source, tl_batch *batch, tl
     engine->survey.wanted = true;
     if (target && batch->track->node != target) {
         tl_node *previous = batch->track->node;
-        batch->track->node = target;
+        point(engine, batch->track, target);
         requeue(engine, previous);
     }
 }

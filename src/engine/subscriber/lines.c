@@ -4,6 +4,7 @@
 
 #include "base/random.h"
 #include "engine/subscriber/state.h"
+#include "route/cluster.h"
 
 #define FIRST_PAUSE (10 * TL_MS)
 #define LONGEST_PAUSE (400 * TL_MS)
@@ -26,6 +27,7 @@ static tl_line *line_new(tl_subscriber *subscriber, const tl_address *address)
     if (!line)
         return NULL;
     line->address = *address;
+    line->node = tl_slice_hash(tl_text(tl_address_show(address).text));
     LL_PREPEND(subscriber->lines, line);
     subscriber->line_count++;
     tl_trip_start(subscriber, &line->dial, false, address);
@@ -46,16 +48,26 @@ static const tl_address *owner_of(const tl_subscriber *subscriber, tl_slice name
     return &tl_map_owner(subscriber->map, tl_slot_of(name))->address;
 }
 
-tl_line *tl_line_for(tl_subscriber *subscriber, tl_slice name)
+static tl_line *line_to(tl_subscriber *subscriber, const tl_address *address)
 {
-    if (!subscriber->map)
-        return NULL;
-    const tl_address *owner = owner_of(subscriber, name);
     for (tl_line *line = subscriber->lines; line; line = line->next) {
-        if (tl_address_equal(&line->address, owner))
+        if (tl_address_equal(&line->address, address))
             return line;
     }
-    return line_new(subscriber, owner);
+    return line_new(subscriber, address);
+}
+
+/* What was heard at one node of a Cluster may yet reach another, and would be heard again there. */
+static bool may_echo(const tl_subscriber *subscriber, const tl_topic *topic, const tl_line *line)
+{
+    return subscriber->map->topology == TL_CLUSTER && topic->heard_at != 0 &&
+           topic->heard_from != line->node && subscriber->now < topic->heard_at + TL_RELAY_TIME;
+}
+
+tl_line *tl_line_for(tl_subscriber *subscriber, const tl_topic *topic)
+{
+    tl_line *line = subscriber->map ? line_to(subscriber, owner_of(subscriber, topic->name)) : NULL;
+    return line && !may_echo(subscriber, topic, line) ? line : NULL;
 }
 
 static void free_with_topics(tl_subscriber *subscriber, tl_line *line, const tallis_error *cause)

@@ -66,6 +66,10 @@ struct tl_topic {
     bool heard;       /* the server has it subscribed on its line */
     bool interrupted; /* its confirmed members are owed a gap notice */
 
+    /* Of its latest message. */
+    uint32_t heard_from; /* the line's `node` */
+    tl_time heard_at;
+
     /* A link may be dead without our knowing, so even a newcomer to a topic that is heard waits
      * for the answer to a command that was sent after it came. */
     tl_subscription *members;   /* oldest first */
@@ -94,6 +98,7 @@ typedef struct tl_trip {
 struct tl_line {
     tl_line *next;
     tl_address address;
+    uint32_t node; /* a hash of that */
     tl_trip dial;
     tl_link link;
     size_t topic_count;
@@ -180,8 +185,8 @@ void tl_topics_free(tl_subscriber *subscriber);
 
 /* lines.c: which connections there are. */
 
-/* The line to the primary of the name's slot, which is made if need be. NULL means try later. */
-tl_line *tl_line_for(tl_subscriber *subscriber, tl_slice name);
+/* The line to the primary of the topic's slot, which is made if need be. NULL means try later. */
+tl_line *tl_line_for(tl_subscriber *subscriber, const tl_topic *topic);
 
 /* Takes up a new map, and after a survey tries the deferred topics again. */
 void tl_lines_follow(tl_subscriber *subscriber);

@@ -80,7 +80,7 @@ void tl_topic_advance(tl_subscriber *subscriber, tl_topic *topic)
     if (topic->heard && topic->members && !topic->newcomers)
         return;
     if (!topic->heard)
-        set_line(topic, topic->members ? tl_line_for(subscriber, topic->name) : NULL);
+        set_line(topic, topic->members ? tl_line_for(subscriber, topic) : NULL);
     if (topic->line)
         tl_topic_set_phase(subscriber, topic, TL_PHASE_QUEUED);
     else

@@ -91,9 +91,11 @@ static bool take_message(const tl_subscriber *subscriber, const tl_line *line,
         if (kind++ == TL_TOPIC_SHARDED)
             return false;
     }
-    const tl_topic *topic = heard_topic(subscriber, line, kind, reply);
+    tl_topic *topic = heard_topic(subscriber, line, kind, reply);
     if (!topic)
         return true;
+    topic->heard_from = line->node;
+    topic->heard_at = subscriber->now;
     size_t at = kind == TL_TOPIC_PATTERN ? 2 : 1;
     tl_slice channel = word_at(reply, at);
     tl_slice payload = word_at(reply, at + 1);

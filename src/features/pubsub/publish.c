@@ -50,7 +50,7 @@ static void read_replies(const tl_group *group, tl_reply **replies, size_t count
 
 static const tl_kind publish_kind = {
     .size = sizeof(publish_op),
-    .flags = TL_AT_MOST_ONCE,
+    .flags = TL_AT_MOST_ONCE | TL_RELAYED,
     .joins = tl_joins_always,
     .encode = encode,
     .read = read_replies,

@@ -12,7 +12,6 @@ enum {
 typedef struct many_op {
     tl_ttl_edits edits;
     size_t answered;
-    tallis_status unsent; /* why the rest must not be sent */
 } many_op;
 
 static void note(many_op *many, const tl_op *write)
@@ -25,34 +24,18 @@ static void note(many_op *many, const tl_op *write)
     tl_op_fail_as(op, write);
 }
 
-/* Returns where the slice ends. */
-static size_t spawn_slice(many_op *many)
-{
-    size_t end = TL_MIN(many->edits.count, many->answered + WRITES_PER_STEP);
-    for (size_t i = many->answered; i < end; i++) {
-        if (!tl_ttl_spawn_write(&many->edits.op, &many->edits.items[i], 1))
-            break;
-    }
-    return end;
-}
-
-/* The later slices are not sent unless their turn has come. */
 static void step(tl_op *op, tl_op *children)
 {
     many_op *many = (many_op *)op;
-    for (const tl_op *child = children; child; child = child->sibling) {
-        if (child->kind != &tl_idle_kind)
-            note(many, child);
-        else if (tl_op_fail_as(op, child))
-            many->unsent = child->status;
+    for (const tl_op *child = children; child; child = child->sibling)
+        note(many, child);
+
+    size_t left = many->edits.count - many->answered;
+    size_t end = many->answered + tl_op_slice(op, left, WRITES_PER_STEP);
+    for (size_t i = many->answered; i < end; i++) {
+        if (!tl_ttl_spawn_write(op, &many->edits.items[i], 1))
+            break;
     }
-    if (many->unsent != TALLIS_OK)
-        return;
-    size_t end = spawn_slice(many);
-    for (size_t i = end; !children && i < many->edits.count; i++)
-        tl_op_reserve(op, many->edits.items[i].key);
-    if (!children)
-        many->unsent = op->status;
 }
 
 /* Changes go unsent if no server was found, if their turn never came, or if memory ran out on the
@@ -62,7 +45,7 @@ static const tallis_status *statuses_of(const many_op *many)
     tallis_status *statuses = tl_ttl_edits_spare(&many->edits);
     tallis_status cause = many->answered > 0 ? TALLIS_NO_RESOURCES : many->edits.op.status;
     for (size_t i = many->answered; i < many->edits.count; i++)
-        statuses[i] = many->unsent != TALLIS_OK ? many->unsent : cause;
+        statuses[i] = cause;
     return statuses;
 }
 

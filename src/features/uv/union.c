@@ -45,9 +45,11 @@ static void store(union_op *all)
         tl_op_fail(&all->op, status, "%s", error.message);
 }
 
-static void reserve_later_waves(union_op *all)
+/* A read that is sent again may see later writes, which would spoil a merge. So that reserves even
+ * the sets of its first wave. */
+static void reserve_sets(union_op *all)
 {
-    for (size_t at = all->fetched; at < all->names.size;) {
+    for (size_t at = all->must_store ? 0 : all->fetched; at < all->names.size;) {
         tl_slice name = tl_text(all->names.data + at);
         at += name.size + 1;
         tl_op_reserve_named(&all->op, name);
@@ -64,7 +66,7 @@ static void union_step(tl_op *op, tl_op *children)
     else if (all->must_store)
         store(all);
     if (!children)
-        reserve_later_waves(all);
+        reserve_sets(all);
 }
 
 static void union_release(tl_op *op)

@@ -64,7 +64,8 @@ static void write_decode(const tl_group *group, tl_unpack *result)
 }
 
 static const tl_kind write_kind = {.size = sizeof(write_op),
-                                   .flags = TL_ONCE | TL_REPLICATED | TL_KEEPS_PERSISTENT,
+                                   .flags = TL_ONCE | TL_REPLICATED | TL_KEEPS_PERSISTENT |
+                                            TL_KEY_IS_LABEL,
                                    .joins = write_joins,
                                    .script = &tl_script_visits_add,
                                    .encode = write_encode,
@@ -100,15 +101,17 @@ static void write_visit(add_op *add, const tl_site *site, tl_hour hour)
     write->visitor = add->visitor;
 }
 
-/* Remembered settings may be out of date, so only the server's can refuse a visit. */
+/* Remembered settings may be out of date, so only the server's can refuse a visit. One that
+ * disagrees with them might create the site anew, and so does not commute with others. */
 static void start(add_op *add)
 {
     tl_site site;
     tl_hour hour;
-    if (!tl_op_share_place(&add->op))
+    bool known = tl_site_recall(add->wish.sites, add->op.key, &site);
+    bool disagrees = known && place(add, &site, &hour, NULL) != TALLIS_OK;
+    if (!(disagrees ? tl_op_keep_place(&add->op) : tl_op_share_place(&add->op)))
         return;
-    if (tl_site_recall(add->wish.sites, add->op.key, &site) &&
-        place(add, &site, &hour, NULL) == TALLIS_OK)
+    if (known && !disagrees)
         write_visit(add, &site, hour);
     else
         open_site(add);
@@ -141,7 +144,7 @@ static void add_step(tl_op *op, tl_op *child)
 }
 
 static const tl_kind add_kind = {
-    .size = sizeof(add_op), .step = add_step, .notify = tl_notify_done};
+    .size = sizeof(add_op), .flags = TL_KEY_IS_LABEL, .step = add_step, .notify = tl_notify_done};
 
 /* A time that `zone` would refuse must not create the site. */
 static tallis_status read_when(const tallis_visits_options *options, const tl_zone *zone,

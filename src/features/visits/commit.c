@@ -142,7 +142,8 @@ static void part_release(tl_op *op)
 }
 
 static const tl_kind part_kind = {.size = sizeof(part_op),
-                                  .flags = TL_ONCE | TL_REPLICATED | TL_KEEPS_PERSISTENT,
+                                  .flags = TL_ONCE | TL_REPLICATED | TL_KEEPS_PERSISTENT |
+                                           TL_KEY_IS_LABEL,
                                   .script = &tl_script_visits_import,
                                   .encode = part_encode,
                                   .decode = part_decode,

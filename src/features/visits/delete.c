@@ -44,7 +44,7 @@ static void erase_decode(const tl_group *group, tl_unpack *result)
 }
 
 static const tl_kind erase_kind = {.size = sizeof(erase_op),
-                                   .flags = TL_ONCE | TL_REPLICATED,
+                                   .flags = TL_ONCE | TL_REPLICATED | TL_KEY_IS_LABEL,
                                    .script = &tl_script_visits_delete,
                                    .encode = erase_encode,
                                    .decode = erase_decode};
@@ -127,8 +127,10 @@ static void delete_step(tl_op *op, tl_op *children)
         admit_partial(op);
 }
 
-static const tl_kind delete_kind = {
-    .size = sizeof(delete_op), .step = delete_step, .notify = tl_notify_done};
+static const tl_kind delete_kind = {.size = sizeof(delete_op),
+                                    .flags = TL_KEY_IS_LABEL,
+                                    .step = delete_step,
+                                    .notify = tl_notify_done};
 
 tallis_status tallis_visits_delete(tallis_client *client, const char *site, tallis_error *error)
 {

@@ -65,6 +65,7 @@ static void ledger_decode(const tl_group *group, tl_unpack *result)
 }
 
 static const tl_kind ledger_kind = {.size = sizeof(ledger_op),
+                                    .flags = TL_KEY_IS_LABEL,
                                     .script = &tl_script_visits_logs,
                                     .encode = ledger_encode,
                                     .decode = ledger_decode};

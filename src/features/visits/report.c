@@ -194,6 +194,7 @@ static void report_release(tl_op *op)
 }
 
 static const tl_kind report_kind = {.size = sizeof(report_op),
+                                    .flags = TL_KEY_IS_LABEL,
                                     .step = report_step,
                                     .notify = report_notify,
                                     .release = report_release};

@@ -1,0 +1,26 @@
+"""Keeping one thread's order costs other threads nothing, and survives a lost reply."""
+
+import pytest
+
+from support import Fault
+
+
+@pytest.mark.topologies("cluster")
+@pytest.mark.builds("asan", "tsan")
+def test_a_long_list_that_is_stuck_holds_up_only_its_own_thread(build, server, proxy):
+    proxy.inject(Fault.SILENCE, b"{a}first")
+    driver = build.driver("counter_list", proxy)
+    assert driver.read_json() == {"answered": 0}
+    proxy.wait_for(Fault.SILENCE)
+    proxy.heal()
+    assert driver.finish().json == {"last": 1}
+    assert server.number("{b}last") == 11
+
+
+def test_a_merge_whose_read_is_sent_again_does_not_see_a_later_delete(build, server, proxy):
+    server.call("PFADD", "hour", "a", "b", "c")
+    proxy.latency = 0.02
+    proxy.inject(Fault.DROP_REPLY, b"hour")
+    build.driver("uv_rollup", proxy).finish()
+    assert proxy.counts[Fault.DROP_REPLY] == 1
+    assert (server.call("PFCOUNT", "day"), server.call("EXISTS", "hour")) == (3, 0)
