@@ -40,16 +40,26 @@ tallis_status tl_submit(tl_op *op, tl_callback *callback, void *context, tallis_
         tl_op_free(op);
         return status;
     }
-    op->caller = pthread_self();
     op->submitted = true;
     op->callback = callback;
     op->context = context;
-    tl_launch(op, queue_delivery);
+    tl_launch_for_caller(op, queue_delivery);
     return TALLIS_OK;
+}
+
+static void launch(tl_op *op, void (*finish)(tl_op *op), pthread_t caller)
+{
+    op->finish = finish;
+    op->caller = caller;
+    tl_driver_push(&op->client->driver, op);
 }
 
 void tl_launch(tl_op *op, void (*finish)(tl_op *op))
 {
-    op->finish = finish;
-    tl_driver_push(&op->client->driver, op);
+    launch(op, finish, 0);
+}
+
+void tl_launch_for_caller(tl_op *op, void (*finish)(tl_op *op))
+{
+    launch(op, finish, pthread_self());
 }

@@ -89,7 +89,7 @@ typedef struct tl_kind {
 typedef void tl_callback(void);
 
 struct tl_op {
-    /* Set by tl_op_new(). A feature may change the last five before it hands the op over. */
+    /* Set by tl_op_new(). A feature may change the last six before it hands the op over. */
     const tl_kind *kind;
     tallis_client *client;
     tl_slice key; /* with the client's prefix; decides the slot and what may combine */
@@ -98,6 +98,7 @@ struct tl_op {
     size_t payload;           /* bytes that it holds, counted against the client's queue */
     const tl_address *pinned; /* the primary to ask in place of the key's; not with TL_ONCE */
     bool spans_keys;          /* it has more keys to keep order on; not with `joins` */
+    bool speaks_for_all;      /* it carries calls of any thread, and keeps order with them all */
 
     tallis_status status;
     char *message; /* of a failure; NULL if there was no memory for it */
@@ -118,7 +119,8 @@ struct tl_op {
     tl_op *children;
     tl_place *place; /* on its own key */
     tl_place *reserved;
-    pthread_t caller; /* 0 unless it was called or submitted */
+    pthread_t caller; /* in whose order it goes, or 0 */
+    uint64_t arrival;
     uint32_t unfinished;
     uint32_t hash;
     uint32_t load;
@@ -183,6 +185,9 @@ tallis_status tl_submit(tl_op *op, tl_callback *callback, void *context, tallis_
  * the driver, never inside this call, and frees it or queues it again. The feature bounds how many
  * it has, and waits for them when it closes. */
 void tl_launch(tl_op *op, void (*finish)(tl_op *op));
+
+/* The same for the op that begins a user's call, on that user's thread, whose order it keeps. */
+void tl_launch_for_caller(tl_op *op, void (*finish)(tl_op *op));
 
 /* From `step`: runs `child` as part of `parent`, which owns it and whose deadline it takes. */
 void tl_op_adopt(tl_op *parent, tl_op *child);

@@ -7,7 +7,7 @@
 
 /* How long a message is given to pass between a Cluster's nodes. They do not tell when it has, and
  * even on one machine it can take 40 ms. */
-#define TL_RELAY_TIME (500 * TL_MS)
+#define TL_RELAY_TIME (400 * TL_MS)
 
 /* Asks a node for its map. Blocks. */
 tallis_status tl_cluster_ask(tl_link *link, const tl_wait *wait, tl_map **map, tallis_error *error);

@@ -192,6 +192,57 @@ static void a_long_list_waits_for_a_merge(void **state)
     assert_int_equal(witness_int("GET %s", test_key("merged")), 1);
 }
 
+static void read_a_long_list(tallis_client *client)
+{
+    static const char *names[5 * LONG_LIST];
+    const size_t count = sizeof names / sizeof *names;
+    for (size_t i = 0; i < count; i++)
+        names[i] = "start";
+    assert_ok(tallis_counter_get_many_async(client, names, count, NULL, NULL, &test_error));
+}
+
+static void a_buffered_add_follows_what_a_long_list_holds_up(void **state)
+{
+    read_a_long_list(*state);
+    read_a_long_list(*state);
+    assert_ok(tallis_counter_set_async(*state, "sum", 100, NULL, NULL, NULL, &test_error));
+    assert_ok(tallis_counter_add_buffered(*state, "sum", 5, &test_error));
+    assert_ok(tallis_flush(*state, &test_error));
+    assert_int_equal(witness_int("GET %s", test_key("sum")), 105);
+}
+
+static void take_lock(void *latch, const tallis_error *error, tallis_lock *lock)
+{
+    (void)lock;
+    test_latch_done(latch, error);
+}
+
+static void take_decision(void *latch, const tallis_error *error, const tallis_limit_decision *made)
+{
+    test_latch_int(latch, error, made && made->allowed);
+}
+
+static void waits_follow_what_a_long_list_holds_up(void **state)
+{
+    const tallis_limit_rule rule = {.limit = 1, .period_ms = 600000};
+    const tallis_limit_policy policy = {.size = sizeof policy, .rules = &rule, .rule_count = 1};
+    tallis_limit_decision decision;
+    tallis_lock *lock = NULL;
+    assert_ok(tallis_lock_acquire(*state, "door", 0, NULL, &lock, &test_error));
+    assert_ok(tallis_limit_take(*state, "gate", &policy, 1, &decision, &test_error));
+
+    test_latch granted = {0}, allowed = {0};
+    read_a_long_list(*state);
+    assert_ok(tallis_lock_release_async(lock, NULL, NULL, &test_error));
+    assert_ok(tallis_lock_acquire_async(*state, "door", 0, NULL, take_lock, &granted, &test_error));
+    assert_ok(tallis_limit_reset_async(*state, "gate", NULL, NULL, &test_error));
+    assert_ok(tallis_limit_wait_async(*state, "gate", &policy, 1, 100, take_decision, &allowed,
+                                      &test_error));
+    assert_ok(test_latch_wait(&granted, 1));
+    assert_ok(test_latch_wait(&allowed, 1));
+    assert_true(allowed.value);
+}
+
 static void take_views(void *latch, const tallis_error *error, const tallis_visits_report *report)
 {
     test_latch_int(latch, error, report ? report->views : 0);
@@ -295,6 +346,8 @@ int main(void)
         client_test(adds_do_not_combine_across_a_call_with_several_keys),
         client_test(the_end_of_a_long_list_has_its_turn),
         client_test(a_long_list_waits_for_a_merge),
+        client_test(a_buffered_add_follows_what_a_long_list_holds_up),
+        client_test(waits_follow_what_a_long_list_holds_up),
         client_test(a_counter_with_a_sites_name_does_not_part_its_visits),
         client_test(the_first_visit_after_a_deletion_gives_the_zone),
         client_test(a_deletion_leaves_nothing_of_earlier_visits),

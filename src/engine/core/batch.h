@@ -17,9 +17,13 @@ enum {
  * overwrites. */
 typedef struct tl_track {
     tl_node *node;
-    tl_batch *last;     /* of its unresolved batches */
-    uint64_t lanes;     /* a bit for each that is taken */
-    tl_time settles_at; /* until then, messages from its previous node may be on their way */
+    tl_batch *last; /* of its unresolved batches */
+    uint64_t lanes; /* a bit for each that is taken */
+
+    /* Until when messages may be on their way: any of its own, and those that left by another node.
+     */
+    tl_time relays_until;
+    tl_time settles_at;
 } tl_track;
 
 typedef enum tl_batch_state {

@@ -105,6 +105,7 @@ static void take_in(tl_engine *engine, tl_op *arrivals)
         arrivals = op->next;
         count++;
         engine->active++;
+        op->arrival = ++engine->arrivals;
         admit(engine, op);
     }
     tl_total_add(&engine->totals.operations, count);

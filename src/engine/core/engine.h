@@ -43,8 +43,9 @@ struct tl_engine {
     tl_time now;
     tl_time round_trip; /* about the shortest of late */
     size_t active;      /* ops taken in and not yet finished */
-    tl_queue ready;     /* to be routed, or to take their next step */
-    tl_queue unrouted;  /* waiting for the first map */
+    uint64_t arrivals;
+    tl_queue ready;    /* to be routed, or to take their next step */
+    tl_queue unrouted; /* waiting for the first map */
     tl_place_tables lines;
     tl_place *places;
     tl_tasks deliveries;

@@ -152,9 +152,21 @@ bool tl_op_may_be_held(const tl_op *op)
     return op->client->engine.lines.of_keys != NULL;
 }
 
+static tl_place *any_list_before(const tl_op *op)
+{
+    for (tl_place_line *line = op->client->engine.lines.of_callers; line; line = line->hh.next) {
+        const tl_op *list = line->last->owner;
+        if (list->arrival < op->arrival)
+            return line->last;
+    }
+    return NULL;
+}
+
 bool tl_places_detain(tl_op *op)
 {
-    tl_place *list = op->children ? NULL : last_at(caller_of(op));
+    if (op->children)
+        return false;
+    tl_place *list = op->speaks_for_all ? any_list_before(op) : last_at(caller_of(op));
     if (list)
         tl_queue_push(&list->behind, op);
     return list != NULL;

@@ -46,10 +46,10 @@ static bool make_nodes(tl_engine *engine, const tl_map *map)
     return made;
 }
 
-static void point(const tl_engine *engine, tl_track *track, tl_node *node)
+static void point(tl_track *track, tl_node *node)
 {
-    if (engine->cluster && track->node != node)
-        track->settles_at = engine->now + TL_RELAY_TIME;
+    if (track->node != node)
+        track->settles_at = track->relays_until;
     track->node = node;
 }
 
@@ -62,7 +62,7 @@ static void point_tracks(tl_engine *engine, const tl_map *map)
             shard = tl_map_owner(map, (uint16_t)slot);
             node = tl_node_find(engine, &shard->address);
         }
-        point(engine, &engine->tracks[slot], node);
+        point(&engine->tracks[slot], node);
     }
 }
 
@@ -171,7 +171,7 @@ void tl_routing_redirect(tl_engine *engine, tl_node *source, tl_batch *batch, tl
     engine->survey.wanted = true;
     if (target && batch->track->node != target) {
         tl_node *previous = batch->track->node;
-        point(engine, batch->track, target);
+        point(batch->track, target);
         requeue(engine, previous);
     }
 }

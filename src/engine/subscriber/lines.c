@@ -4,7 +4,6 @@
 
 #include "base/random.h"
 #include "engine/subscriber/state.h"
-#include "route/cluster.h"
 
 #define FIRST_PAUSE (10 * TL_MS)
 #define LONGEST_PAUSE (400 * TL_MS)
@@ -57,17 +56,31 @@ static tl_line *line_to(tl_subscriber *subscriber, const tl_address *address)
     return line_new(subscriber, address);
 }
 
-/* What was heard at one node of a Cluster may yet reach another, and would be heard again there. */
+static bool is_primary(const tl_subscriber *subscriber, uint32_t node)
+{
+    for (const tl_line *line = subscriber->lines; line; line = line->next) {
+        if (line->node == node)
+            return tl_map_find(subscriber->map, &line->address) != NULL;
+    }
+    return false;
+}
+
+/* What was heard at one node of a Cluster may yet reach another, and would be heard again there.
+ * A sharded message reaches no second primary. */
 static bool may_echo(const tl_subscriber *subscriber, const tl_topic *topic, const tl_line *line)
 {
-    return subscriber->map->topology == TL_CLUSTER && topic->heard_at != 0 &&
-           topic->heard_from != line->node && subscriber->now < topic->heard_at + TL_RELAY_TIME;
+    return subscriber->map->topology == TL_CLUSTER && subscriber->now < topic->echoes_until &&
+           topic->heard_from != line->node &&
+           !(topic->kind == TL_TOPIC_SHARDED && is_primary(subscriber, topic->heard_from));
 }
 
 tl_line *tl_line_for(tl_subscriber *subscriber, const tl_topic *topic)
 {
     tl_line *line = subscriber->map ? line_to(subscriber, owner_of(subscriber, topic->name)) : NULL;
-    return line && !may_echo(subscriber, topic, line) ? line : NULL;
+    if (!line || !may_echo(subscriber, topic, line))
+        return line;
+    subscriber->next_survey = TL_MIN(subscriber->next_survey, topic->echoes_until);
+    return NULL;
 }
 
 static void free_with_topics(tl_subscriber *subscriber, tl_line *line, const tallis_error *cause)

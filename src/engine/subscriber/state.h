@@ -68,7 +68,7 @@ struct tl_topic {
 
     /* Of its latest message. */
     uint32_t heard_from; /* the line's `node` */
-    tl_time heard_at;
+    tl_time echoes_until;
 
     /* A link may be dead without our knowing, so even a newcomer to a topic that is heard waits
      * for the answer to a command that was sent after it came. */

@@ -1,6 +1,7 @@
 /* What is said on a line: subscriptions and their answers, messages, and signs of life. */
 #include "engine/subscriber/state.h"
 #include "net/resp.h"
+#include "route/cluster.h"
 
 /* Each is both a command and the first word of what answers it. */
 static const struct {
@@ -95,7 +96,7 @@ static bool take_message(const tl_subscriber *subscriber, const tl_line *line,
     if (!topic)
         return true;
     topic->heard_from = line->node;
-    topic->heard_at = subscriber->now;
+    topic->echoes_until = subscriber->now + TL_RELAY_TIME;
     size_t at = kind == TL_TOPIC_PATTERN ? 2 : 1;
     tl_slice channel = word_at(reply, at);
     tl_slice payload = word_at(reply, at + 1);

@@ -128,12 +128,12 @@ static void finish_try(tl_op *op)
         waiter->done(waiter);
 }
 
-static void launch(tl_limit_waiter *waiter)
+static tl_op *next_try(tl_limit_waiter *waiter)
 {
     tl_op *op = &waiter->check->op;
     op->deadline = tl_now() + tl_client_settings(op->client)->timeout;
     op->context = waiter;
-    tl_launch(op, finish_try);
+    return op;
 }
 
 /* A timer that was moved just as it fired fires twice, and the second finds the waiter awake. */
@@ -150,7 +150,7 @@ static void fire(void *context)
         tl_op_fail(&waiter->check->op, TALLIS_CANCELLED, "the client closed during the wait");
         finish_try(&waiter->check->op);
     } else if (was_asleep) {
-        launch(waiter);
+        tl_launch(next_try(waiter), finish_try);
     }
 }
 
@@ -246,7 +246,7 @@ tallis_status tl_limit_waiter_start(tl_limit_waiter *waiter, tallis_error *error
     }
     pthread_mutex_unlock(&all->mutex);
     if (status == TALLIS_OK)
-        launch(waiter);
+        tl_launch_for_caller(next_try(waiter), finish_try);
     return status;
 }
 

@@ -254,12 +254,15 @@ tallis_status tl_waiter_start(tallis_lock *lock, tl_lock_request **own, tallis_e
     if (!tl_lock_add(lock, site))
         return tl_fail_memory(error);
     lock->timer.fire = tick;
-    if (hope)
+    if (hope) {
         sleep_until(lock, hope);
-    else if (own)
-        *own = new_take(lock);
-    else
-        tl_waiter_nudge(lock);
+        return TALLIS_OK;
+    }
+    tl_lock_request *take = new_take(lock);
+    if (own)
+        *own = take;
+    else if (take)
+        tl_launch_for_caller(&take->op, finish_take);
     return TALLIS_OK;
 }
 
