@@ -49,6 +49,8 @@ def test_no_number_repeats_when_the_primary_dies(fresh, build, tallis):
     wait_until(lambda: fresh.number("ids") > cut_at or primary.redis.info()["blocked_clients"] >= 3)
     primary.kill()
     fresh.wait_replaced(primary, "ids")
+    if fresh.kind == "sentinel":
+        fresh.stop_failovers()
 
     primary.start()
     wait_for_progress(*loads)

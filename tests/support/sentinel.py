@@ -87,6 +87,11 @@ class Sentinel(Topology):
 
         return wait_until(replacement, f"a primary in place of {old}")
 
+    def stop_failovers(self):
+        """On a busy machine they may give up on a new primary, and promote an empty old one."""
+        for sentinel in self.sentinels:
+            sentinel.call("SENTINEL", "SET", SERVICE, "quorum", len(self.sentinels) + 1)
+
     def failover(self, name=""):
         """SENTINEL FAILOVER. The old primary goes on taking writes for some seconds."""
         old = self.primary()
