@@ -17,13 +17,10 @@ enum {
  * overwrites. */
 typedef struct tl_track {
     tl_node *node;
-    tl_batch *last; /* of its unresolved batches */
-    uint64_t lanes; /* a bit for each that is taken */
-
-    /* Until when messages may be on their way: any of its own, and those that left by another node.
-     */
-    tl_time relays_until;
-    tl_time settles_at;
+    tl_batch *last;       /* of its unresolved batches */
+    uint64_t lanes;       /* a bit for each that is taken */
+    tl_time relays_until; /* until then, its messages may be on their way between nodes */
+    tl_time settles_at;   /* the same for those that left by another node than `node` */
 } tl_track;
 
 typedef enum tl_batch_state {

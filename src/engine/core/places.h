@@ -19,8 +19,7 @@ struct tl_place {
     tl_place *also; /* among those that its owner has reserved */
 };
 
-/* Has an op that has just arrived wait for its caller's long list, and says whether there is one.
- */
+/* Has a new op wait for its caller's long list, and says whether there is one. */
 bool tl_places_detain(tl_op *op);
 
 /* Routes an op that is no compound, once the places before it are gone. `parent` may be NULL. Only
