@@ -7,6 +7,7 @@
  *   extend TTL_MS
  *   buffer COUNT      makes a buffered add to each of that many counters
  *   many COUNT        takes that many other locks, which `held` counts too
+ *   vary MS           makes the leases of `many` longer by 0 to 15 times this, in turn
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -30,6 +31,7 @@ static struct {
     test_latch lost;
     int64_t lost_at_ms;
     test_latch granted;
+    int64_t vary_ms;
     tallis_lock *many[MANY_MAX];
 } self;
 
@@ -51,8 +53,10 @@ static tallis_status start(long count, bool on_many, tallis_error *error)
     for (long i = 0; i < count && i < MANY_MAX; i++) {
         char name[32];
         snprintf(name, sizeof name, "many:%ld", i);
+        tallis_lock_options options = self.options;
+        options.ttl_ms += i % 16 * self.vary_ms;
         driver_must(tallis_lock_acquire_async(self.client, on_many ? name : self.name,
-                                              TALLIS_FOREVER, &self.options, on_answer,
+                                              TALLIS_FOREVER, &options, on_answer,
                                               on_many ? &self.many[i] : NULL, error),
                     error);
     }
@@ -106,6 +110,8 @@ static tallis_status obey(const char *word, long number, tallis_error *error)
     }
     if (strcmp(word, "lost") == 0)
         return test_latch_wait(&self.lost, 1);
+    if (strcmp(word, "vary") == 0)
+        self.vary_ms = number;
     if (strcmp(word, "release") != 0)
         return TALLIS_OK;
     tallis_lock *lock = self.lock;

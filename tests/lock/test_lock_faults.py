@@ -226,6 +226,31 @@ def test_ten_thousand_locks_stay_held(server, client):
     assert server.names("lock:*") == []
 
 
+def test_closing_releases_in_full_batches_whenever_the_leases_end(fresh, client):
+    process = client(fresh, ttl_ms=20_000)
+    process.ask("vary 100")
+    process.ask("many 1000")
+    before = scripts_run(fresh.primary())
+    process.finish()
+    assert scripts_run(fresh.primary()) - before < 100
+    assert fresh.names("lock:*") == []
+
+
+def test_closing_goes_on_past_the_timeout_while_the_server_answers(server, proxy, client):
+    process = client(proxy.url(timeout="2s"), ttl_ms=HOUR_MS)
+    assert process.ask("many 3000")["held"] == 3000
+    proxy.bandwidth = 150_000  # the releases then take over 2 s
+    process.finish()
+    assert server.names("lock:*") == []
+
+
+def test_closing_gives_up_on_a_server_that_is_silent(proxy, client):
+    process = client(proxy.url(timeout="1s"), ttl_ms=HOUR_MS)
+    take(process)
+    proxy.partition()
+    assert "lock 'job' stays until its lease ends" in process.finish(status=1).stderr
+
+
 def test_renewals_share_batches(fresh, client):
     node = fresh.primary()
     process = client(fresh, ttl_ms=3000)

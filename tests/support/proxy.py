@@ -40,12 +40,14 @@ class Proxy:
 
     Addresses in replies are rewritten, so a client stays behind it on Sentinel and Cluster too.
     `counts` says how often each Fault really happened, and `late_replies` holds the server's
-    answers to late requests. `latency` seconds are added to each round trip.
+    answers to late requests. `latency` seconds are added to each round trip, and
+    `bandwidth` limits each direction to that many bytes a second.
     """
 
     def __init__(self, topology, seed=1, latency=0.0):
         self.topology = topology
         self.latency = latency
+        self.bandwidth = None
         self.counts = collections.Counter()
         self.connections = 0
         self.held = 0
@@ -238,7 +240,9 @@ class _Link:
 
     async def _chunks(self, reader):
         with contextlib.suppress(OSError):
-            while data := await reader.read(_CHUNK):
+            while data := await reader.read(4096 if self.proxy.bandwidth else _CHUNK):
+                if self.proxy.bandwidth:
+                    await asyncio.sleep(len(data) / self.proxy.bandwidth)
                 await self.proxy._flowing.wait()
                 yield data
 

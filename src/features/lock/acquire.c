@@ -416,7 +416,7 @@ static bool cancel(tl_lock_table *table, tl_slice key, const void *context)
 {
     const tl_lock_entry *entry = tl_lock_table_find(table, key);
     bool any = entry && cancel_waits(entry->waiters, key, context);
-    return cancel_waits(*tl_lock_table_sets(table), key, context) || any;
+    return cancel_waits(table->waiting_sets, key, context) || any;
 }
 
 tallis_status tallis_lock_cancel(tallis_client *client, const char *name, const void *context,

@@ -43,6 +43,8 @@
 #include <uthash.h>
 
 #include "base/zone.h"
+#include "runtime/service.h"
+#include "runtime/subscriber.h"
 #include "runtime/wait.h"
 
 /* Comes between the prefix and the name in a lock's key. */
@@ -68,8 +70,6 @@ static inline tl_time tl_lease_deadline(tl_time time)
     return time - tl_lease_now() + tl_now();
 }
 
-typedef struct tl_lock_table tl_lock_table;
-
 /* The client's handles on one lock, oldest first. The entry exists while there are any. */
 typedef struct tl_lock_entry {
     UT_hash_handle hh;
@@ -77,6 +77,21 @@ typedef struct tl_lock_entry {
     tallis_lock *holders; /* lost ones too */
     char key[];
 } tl_lock_entry;
+
+/* All of a client's locks. */
+typedef struct tl_lock_table {
+    tl_service service;
+    tallis_client *client;
+    tl_lock_entry *entries;
+    tallis_lock *waiting_sets;
+    int64_t last_number;
+    char process[TL_LOCK_PROCESS_MAX]; /* PID@HOST */
+    tl_time answered_at;               /* when a server last answered a renewal or a leave */
+
+    tl_subscriber *subscriber;
+    tl_subscription *subscription;
+    bool is_hearing;
+} tl_lock_table;
 
 typedef enum tl_lock_state {
     TL_LOCK_WAITING,
@@ -187,7 +202,7 @@ struct tallis_lock {
     tl_lock_terms terms;
     tl_lock_state state;
 
-    tl_lock_table *table; /* not to be used once the handle has ended */
+    tl_lock_table *table; /* gone once the client has closed */
     tl_lock_entry *entry;
     tallis_lock *prev;
     tallis_lock *next;
@@ -286,7 +301,7 @@ struct tl_lock_request {
 
     /* For a leave, which release.c sends again until the server has answered it. */
     void (*on_free)(tl_lock_request *request);
-    tl_time retry_until;     /* the end of the lease */
+    tl_time retry_until;     /* the end of the lease, or TL_NEVER */
     unsigned early_failures; /* how many earlier tries failed before their deadline */
 };
 
@@ -319,12 +334,6 @@ tl_lock_entry *tl_lock_table_find(tl_lock_table *table, tl_slice key);
 
 /* Gives a new handle its id, and puts it last among the waiters. Fails without memory. */
 bool tl_lock_table_add(tallis_lock *lock);
-
-/* The sets that are waiting, in a list like an entry's waiters. */
-tallis_lock **tl_lock_table_sets(tl_lock_table *table);
-
-/* PID@HOST. */
-tl_slice tl_lock_table_process(const tl_lock_table *table);
 
 /* Moves a handle to its next state. Ending the last handle of an entry frees that. */
 void tl_lock_move(tallis_lock *lock, tl_lock_state state);

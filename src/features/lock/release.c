@@ -27,24 +27,37 @@ static void launch_leave(tallis_lock *lock, tl_lock_request *leave,
     tl_handle_launch(&lock->wait.handle, &leave->op, finish);
 }
 
-/* Sends a leave again if the server has not answered it. A client that is closing tries once. */
-static void finish_leave(tl_handle *handle, tl_op *op)
+/* Sends a leave again if the server has not answered it, and says whether it did. A client that is
+ * closing does so only if the server has answered other requests meanwhile: the leave has then
+ * merely waited behind those. */
+static bool repeat_leave(tallis_lock *lock, const tl_lock_request *leave,
+                         void (*finish)(tl_handle *handle, tl_op *op))
 {
-    const tl_lock_request *leave = (const tl_lock_request *)op;
-    if (leave->is_answered || (tl_client_is_closing(handle->client) && op->status != TALLIS_OK))
-        return;
+    if (leave->is_answered) {
+        lock->table->answered_at = tl_lease_now();
+        return false;
+    }
+    tallis_client *client = tl_lock_client(lock);
+    bool has_stalled = leave->op.status != TALLIS_OK && lock->table->answered_at < leave->made_at;
     tl_time now = tl_now();
-    unsigned early_failures = leave->early_failures + (now < op->deadline);
-    if (now >= leave->retry_until || early_failures >= EARLY_FAILURES_MAX)
-        return;
+    unsigned early_failures = leave->early_failures + (now < leave->op.deadline);
+    if ((has_stalled && tl_client_is_closing(client)) || now >= leave->retry_until ||
+        early_failures >= EARLY_FAILURES_MAX)
+        return false;
     tl_lock_request *again =
-        tl_lock_request_new(handle->client, TL_LOCK_LEAVE, op->key, leave->id, NULL);
+        tl_lock_request_new(client, TL_LOCK_LEAVE, leave->op.key, leave->id, NULL);
     if (!again)
-        return;
+        return false;
     again->token = leave->token;
     again->retry_until = leave->retry_until;
     again->early_failures = early_failures;
-    launch_leave((tallis_lock *)handle, again, finish_leave);
+    launch_leave(lock, again, finish);
+    return true;
+}
+
+static void finish_leave(tl_handle *handle, tl_op *op)
+{
+    repeat_leave((tallis_lock *)handle, (const tl_lock_request *)op, finish_leave);
 }
 
 static tl_lock_request *new_leave(const tallis_lock *lock, tallis_error *error)
@@ -79,20 +92,27 @@ static void report_stranded(const tallis_lock *lock, tallis_error *cause)
 
 static void finish_abandoning(tl_handle *handle, tl_op *op)
 {
+    tallis_lock *lock = (tallis_lock *)handle;
     tallis_error failure;
-    if (tl_op_result(op, &failure) != TALLIS_OK && failure.status != TALLIS_LOST)
-        report_stranded((tallis_lock *)handle, &failure);
+    if (!repeat_leave(lock, (const tl_lock_request *)op, finish_abandoning) &&
+        tl_op_result(op, &failure) != TALLIS_OK && failure.status != TALLIS_LOST)
+        report_stranded(lock, &failure);
 }
 
+/* The leave of a held lock gets the whole timeout, however soon its lease ends. Only ops with about
+ * the same deadline share a batch, and closing may have thousands of leaves to send. */
 void tl_lock_abandon(tallis_lock *lock)
 {
-    bool is_held = lock->state == TL_LOCK_HELD;
     tallis_error failure;
-    tl_lock_request *leave = new_leave(lock, &failure);
-    if (leave)
-        launch_leave(lock, leave, is_held ? finish_abandoning : finish_leave);
-    else if (is_held)
+    tl_lock_request *leave = NULL;
+    if (lock->state != TL_LOCK_HELD) {
+        tl_lock_leave(lock);
+    } else if ((leave = new_leave(lock, &failure))) {
+        leave->retry_until = TL_NEVER;
+        launch_leave(lock, leave, finish_abandoning);
+    } else {
         report_stranded(lock, &failure);
+    }
     tl_lease_stop(lock);
 }
 

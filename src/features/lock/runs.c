@@ -97,7 +97,7 @@ tl_op *tl_lock_job_request(const tallis_lock *set, bool records, tallis_error *e
     made->op.weight = WEIGHT;
     made->began_ms = records ? job->began_ms : 0;
     made->life_ms = 2 * job->period_ms + RECORD_LIFE_MS;
-    made->process = tl_lock_table_process(set->table);
+    made->process = tl_text(set->table->process);
     return &made->op;
 }
 

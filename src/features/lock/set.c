@@ -213,7 +213,7 @@ static void list_tied_sets(tallis_lock *first)
 
 /* An owner holds {a, b} and then takes {b, c}, which gets a higher token. The first set writes with
  * the least of its members' tokens, so a's must rise too. Otherwise a key that the second set has
- * written would give_up the first as stale. */
+ * written would refuse the first as stale. */
 static void raise_tied_sets(tallis_lock *lock)
 {
     list_tied_sets(lock);
@@ -289,7 +289,7 @@ static tl_op *attempt(tl_wait *wait)
     tl_lock_set *set = lock->as_set;
     bool is_listed = lock->prev != NULL;
     if (!is_listed)
-        DL_APPEND(*tl_lock_table_sets(lock->table), lock);
+        DL_APPEND(lock->table->waiting_sets, lock);
     if (set->unconfirmed > 0 || !check_members_or_restart(lock))
         return NULL;
     if (set->step == TL_SET_TAKING && take_members(lock)) {
@@ -350,7 +350,7 @@ static void ended(tl_wait *wait)
 {
     tallis_lock *lock = (tallis_lock *)wait;
     if (lock->prev)
-        DL_DELETE(*tl_lock_table_sets(lock->table), lock);
+        DL_DELETE(lock->table->waiting_sets, lock);
     if (lock->state != TL_LOCK_WAITING)
         return;
     tl_lock_move(lock, TL_LOCK_ENDED);

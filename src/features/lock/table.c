@@ -9,21 +9,6 @@
 
 #include "base/number.h"
 #include "runtime/keys.h"
-#include "runtime/service.h"
-#include "runtime/subscriber.h"
-
-struct tl_lock_table {
-    tl_service service;
-    tallis_client *client;
-    tl_lock_entry *entries;
-    tallis_lock *waiting_sets;
-    int64_t last_number;
-    char process[TL_LOCK_PROCESS_MAX]; /* PID@HOST */
-
-    tl_subscriber *subscriber;
-    tl_subscription *subscription;
-    bool is_hearing;
-};
 
 static tallis_status create(tallis_client *client, tl_service **service, tallis_error *error)
 {
@@ -59,16 +44,6 @@ tl_lock_table *tl_lock_table_of(tallis_client *client, tallis_status *status, ta
 {
     static const tl_service_type type = {.create = create, .close = destroy};
     return tl_service_of(client, &type, status, error);
-}
-
-tallis_lock **tl_lock_table_sets(tl_lock_table *table)
-{
-    return &table->waiting_sets;
-}
-
-tl_slice tl_lock_table_process(const tl_lock_table *table)
-{
-    return tl_text(table->process);
 }
 
 tl_lock_entry *tl_lock_table_find(tl_lock_table *table, tl_slice key)
