@@ -300,8 +300,6 @@ tallis_status tl_link_renew_login(tl_link *link, const tl_patience *patience, ta
 tallis_status tl_link_prepare_to_subscribe(tl_link *link, const tl_patience *patience,
                                            tallis_error *error)
 {
-    if (!link->login || !tl_login_has_password(link->login))
-        return TALLIS_OK;
     link->connection->may_get_resp3 = true;
     TL_RESP_COMMAND(&link->connection->out, "HELLO", "3");
     TL_RESP_COMMAND(&link->connection->out, "PING");

@@ -55,8 +55,8 @@ bool tl_link_read_login(tl_link *link, const tl_reply *reply);
 /* Does both if it is due, and blocks. The connection must be owed no reply. */
 tallis_status tl_link_renew_login(tl_link *link, const tl_patience *patience, tallis_error *error);
 
-/* A subscribed connection takes AUTH only in RESP3, so call this before subscribing. It blocks. A
- * connection that has no password, or whose server refuses, stays in RESP2. */
+/* A subscribed connection takes AUTH only in RESP3, so call this before subscribing. It blocks.
+ * If the server refuses, the connection stays in RESP2. */
 tallis_status tl_link_prepare_to_subscribe(tl_link *link, const tl_patience *patience,
                                            tallis_error *error);
 

@@ -129,14 +129,6 @@ static void replace(tl_login *login, tl_buffer *command)
     pthread_mutex_unlock(&login->mutex);
 }
 
-bool tl_login_has_password(tl_login *login)
-{
-    pthread_mutex_lock(&login->mutex);
-    bool has = login->command.size > 0;
-    pthread_mutex_unlock(&login->mutex);
-    return has;
-}
-
 unsigned tl_login_write(tl_login *login, tl_buffer *out)
 {
     pthread_mutex_lock(&login->mutex);

@@ -24,8 +24,6 @@ void tl_login_destroy(tl_login *login);
 /* Appends an AUTH command, unless there is neither a user nor a password. */
 void tl_auth_write(tl_buffer *out, const char *user, const char *password);
 
-bool tl_login_has_password(tl_login *login);
-
 /* Appends the latest AUTH command, if there is one, and gives its version. Never blocks. */
 unsigned tl_login_write(tl_login *login, tl_buffer *out);
 

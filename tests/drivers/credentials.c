@@ -1,5 +1,6 @@
 /* Holds a lock and a subscription while the password changes. With source=callback or source=call,
- * it gives the client the password that is in the file `path`.
+ * it gives the client the password that is in the file `path`. With source=later it opens the
+ * client with no password, and then goes on as with source=call.
  *
  * "renew" says that the file has changed. "check" extends the lock, and waits to hear a message.
  */
@@ -53,9 +54,10 @@ int main(int argc, char **argv)
     static tallis_credentials latest;
     const char *source = driver_text(argv, "source", "file");
     char *path = (char *)driver_text(argv, "path", NULL);
-    bool calls = strcmp(source, "call") == 0;
+    const char *user = driver_text(argv, "user", NULL);
+    bool calls = strcmp(source, "call") == 0 || strcmp(source, "later") == 0;
     tallis_options options = {.size = sizeof options, .log = print_warning};
-    if (calls) {
+    if (strcmp(source, "call") == 0) {
         read_password(path, &latest, NULL);
         options.password = latest.password;
     } else if (strcmp(source, "callback") == 0) {
@@ -79,7 +81,7 @@ int main(int argc, char **argv)
             hear_a_message(client, subscription);
         } else if (calls) {
             read_password(path, &latest, NULL);
-            driver_must(tallis_credentials_set(client, NULL, latest.password, &error), &error);
+            driver_must(tallis_credentials_set(client, user, latest.password, &error), &error);
         }
         tallis_stats stats = {.size = sizeof stats};
         tallis_stats_get(client, &stats);

@@ -146,6 +146,20 @@ def test_every_connection_logs_in_again_before_its_token_expires(build, start, t
     assert "warning" not in holder.finish().stderr
 
 
+def test_a_subscription_that_began_with_no_password_logs_in_too(build, start, tmp_path):
+    servers = start(Single)
+    servers.add_user("app", "secret", "~* &* +@all")
+    path = tmp_path / "password"
+    path.write_text("secret")
+    holder = build.driver("credentials", servers, source="later", user="app", path=path)
+    holder.read_json()
+    holder.ask("renew")
+    admin = servers.primary().redis
+    wait_until(lambda: [c["user"] for c in admin.client_list("pubsub")] == ["app"], "the login")
+    assert holder.ask("check") == {"held": 1, "reconnects": 0, "gaps": 0}
+    assert "warning" not in holder.finish().stderr
+
+
 def test_without_resp3_a_subscription_lasts_as_long_as_its_token(build, start, tmp_path):
     servers = start(Tokens, directory=tmp_path)
     servers.has_resp3 = False
@@ -231,16 +245,6 @@ def test_python_asks_a_function_for_credentials(build, start, tmp_path):
     servers.expire()
     holder.finish()
     assert servers.number("hits") == 3
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["pubsub", "event", "topic"])
-def test_subscribers_with_a_password_work_on_a_cluster(build, start, name):
-    """These speak RESP3, which those of the other tests do not."""
-    servers = start("cluster", steady=True, replicas=0)
-    servers.add_user("app", "secret", "~* &* +@all")
-    env = {"TALLIS_USER": "app", "TALLIS_PASSWORD": "secret", "TALLIS_TEST_FULL": None}
-    build.run(f"tests/api/{name}", server=servers.isolated(), env=env)
 
 
 def test_a_flush_does_not_cut_off_a_worker_with_a_password(start, tallis):
