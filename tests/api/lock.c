@@ -73,7 +73,7 @@ static void an_exclusive_lock_has_one_holder(void **state)
         snprintf(key, sizeof key, "lock:%s", names[i]);
         tallis_lock *lock = take(*state, names[i], NULL);
         assert_true(tallis_lock_held(lock));
-        assert_in_range(witness_int("PTTL %s", test_key(key)), 1, TALLIS_LOCK_TTL_DEFAULT_MS);
+        assert_in_range(test_lock_ttl(names[i]), 1, TALLIS_LOCK_TTL_DEFAULT_MS);
         assert_true(is_refused(*state, names[i], NULL));
         assert_true(is_refused(*state, names[i], OPTIONS(.shared = true)));
         assert_true(is_refused(*state, names[i], OPTIONS(.permits = 2)));
@@ -122,9 +122,9 @@ static void a_shared_key_lasts_as_long_as_its_longest_lease(void **state)
 {
     tallis_lock *longer = take(*state, "leases", OPTIONS(.shared = true, .ttl_ms = 900000));
     tallis_lock *shorter = take(*state, "leases", OPTIONS(.shared = true, .ttl_ms = 100000));
-    assert_true(witness_int("PTTL %s", test_key("lock:leases")) > 100000);
+    assert_true(test_lock_ttl("leases") > 100000);
     release(longer);
-    assert_in_range(witness_int("PTTL %s", test_key("lock:leases")), 1, 100000);
+    assert_in_range(test_lock_ttl("leases"), 1, 100000);
     release(shorter);
 }
 

@@ -68,7 +68,7 @@ static bool release_to_waiter(tallis_client *client, tallis_lock **lock,
                               const tallis_lock_options *options)
 {
     char owner[256];
-    snprintf(owner, sizeof owner, "%s", witness_text("GET %s", test_key("lock:relay")));
+    snprintf(owner, sizeof owner, "%s", test_lock_value("relay"));
     int64_t token = tallis_lock_fence(*lock);
     test_latch granted = {0};
     assert_ok(tallis_lock_acquire_async(client, "relay", TALLIS_FOREVER, options, take_lock,
@@ -77,7 +77,7 @@ static bool release_to_waiter(tallis_client *client, tallis_lock **lock,
     assert_ok(test_latch_wait(&granted, 1));
     *lock = (tallis_lock *)(intptr_t)granted.value;
     assert_true(tallis_lock_fence(*lock) > token);
-    return strcmp(owner, witness_text("GET %s", test_key("lock:relay"))) == 0;
+    return strcmp(owner, test_lock_value("relay")) == 0;
 }
 
 /* A thread that is paused can miss a hand-over, so the test looks for the longest run of them. */

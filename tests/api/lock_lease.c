@@ -34,11 +34,11 @@ static void only_the_owner_releases_or_extends(void **state)
         assert_false(tallis_lock_held(first));
         assert_status(tallis_lock_release(first, &test_error), TALLIS_LOST);
         assert_status(tallis_lock_release(second, &test_error), TALLIS_LOST);
-        assert_in_range(witness_int("PTTL %s", test_key("lock:owned")), 1, 30000);
+        assert_in_range(test_lock_ttl("owned"), 1, 30000);
 
         assert_ok(tallis_lock_extend(third, 900000, &test_error));
         assert_ok(tallis_lock_extend(third, 1, &test_error));
-        assert_true(witness_int("PTTL %s", test_key("lock:owned")) > 800000);
+        assert_true(test_lock_ttl("owned") > 800000);
         assert_true(tallis_lock_remaining_ms(third) > 800000);
         assert_ok(tallis_lock_release(third, &test_error));
     }

@@ -79,6 +79,40 @@ bool test_server_may_evict(void)
     return test_service_is(NULL) && !test_service_is("Tokens") && !test_service_is("SelfSigned");
 }
 
+static const char *lock_key(const char *name)
+{
+    char key[128];
+    snprintf(key, sizeof key, "lock:%s", name);
+    return test_key(key);
+}
+
+/* Says whether a read of the lock's key stands. If not, the key is written again for the next. */
+static bool stands(const char *name, bool is_missing)
+{
+    if (!is_missing || !test_service_is("Evicting"))
+        return true;
+    tallis_client *rival = test_open(NULL);
+    tallis_lock *lock = NULL;
+    assert_status(tallis_lock_acquire(rival, name, 0, NULL, &lock, &test_error), TALLIS_CONFLICT);
+    test_close(rival);
+    return false;
+}
+
+int64_t test_lock_ttl(const char *name)
+{
+    int64_t ttl_ms = 0;
+    assert_eventually(stands(name, (ttl_ms = witness_int("PTTL %s", lock_key(name))) == -2));
+    return ttl_ms;
+}
+
+const char *test_lock_value(const char *name)
+{
+    const char *value = NULL;
+    assert_eventually(
+        stands(name, strcmp(value = witness_text("GET %s", lock_key(name)), "(nil)") == 0));
+    return value;
+}
+
 bool test_server_at_least(int major, int minor)
 {
     char *dot = NULL;

@@ -31,6 +31,11 @@ bool test_service_is(const char *name);
 /* Whether the server's policy may evict keys, so that a lock's deleted key is put back. */
 bool test_server_may_evict(void);
 
+/* The PTTL and the value of the key of a lock that is held. If the Evicting stand-in has just taken
+ * that key, these first have it written again, as the next request for the lock does. */
+int64_t test_lock_ttl(const char *name);
+const char *test_lock_value(const char *name);
+
 bool test_server_at_least(int major, int minor);
 
 #endif
