@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "support/api.h"
+#include "api/events.h"
 
 static tallis_event_totals drain(tallis_client *client, const char *name, int64_t history)
 {
@@ -13,25 +13,6 @@ static tallis_event_totals drain(tallis_client *client, const char *name, int64_
     assert_ok(tallis_event_workers_drain(workers, TALLIS_FOREVER, &test_error));
     tallis_event_workers_stop(workers, &totals);
     return totals;
-}
-
-static tallis_event_info state_of(tallis_client *client, const char *name)
-{
-    tallis_event_info state = {.size = sizeof state};
-    assert_ok(tallis_event_status(client, name, &state, &test_error));
-    return state;
-}
-
-static tallis_event_id add(tallis_client *client, const char *name, int64_t delta)
-{
-    tallis_event_id id;
-    assert_ok(tallis_event_add(client, name, delta, &id, &test_error));
-    return id;
-}
-
-static tallis_status look(tallis_client *client, const char *name, tallis_event_id id)
-{
-    return tallis_event_wait(client, name, &id, 0, NULL, &test_error);
 }
 
 static void on_queued(void *latch, const tallis_error *error, const tallis_event_id *id)
@@ -46,17 +27,17 @@ static void events_wait_for_a_worker_and_keep_their_order(void **state)
     add(client, "order", 1000);
     assert_ok(tallis_event_reset(client, "order", NULL, &test_error));
     tallis_event_id last = add(client, "order", -500);
-    assert_eventually(state_of(client, "order").backlog_age_ms > 0);
-    assert_int_equal(state_of(client, "order").backlog, 3);
-    assert_int_equal(state_of(client, "order").value, 7);
+    assert_eventually(status_of(client, "order").backlog_age_ms > 0);
+    assert_int_equal(status_of(client, "order").backlog, 3);
+    assert_int_equal(status_of(client, "order").value, 7);
     assert_status(look(client, "order", last), TALLIS_TIMED_OUT);
     assert_status(tallis_event_wait(client, "order", &last, 80, NULL, &test_error),
                   TALLIS_TIMED_OUT);
 
     assert_int_equal(drain(client, "order", 0).applied, 3);
     assert_int_equal(witness_int("GET %s", test_key("order")), -500);
-    assert_int_equal(state_of(client, "order").backlog, 0);
-    assert_int_equal(state_of(client, "order").applied, 3);
+    assert_int_equal(status_of(client, "order").backlog, 0);
+    assert_int_equal(status_of(client, "order").applied, 3);
     assert_ok(look(client, "order", last));
 
     tallis_event_record records[4];
@@ -113,10 +94,10 @@ static void the_whole_range_is_exact(void **state)
         assert_ok(tallis_event_send(client, name, events, 6, NULL, &id, &test_error));
         assert_status(tallis_event_wait(client, name, &id, TEST_PATIENCE_MS, NULL, &test_error),
                       overflowed ? TALLIS_OVERFLOW : TALLIS_OK);
-        assert_int_equal(state_of(client, name).value, expected);
+        assert_int_equal(status_of(client, name).value, expected);
     }
     assert_true(rejected > 10);
-    assert_int_equal(state_of(client, name).rejected, rejected);
+    assert_int_equal(status_of(client, name).rejected, rejected);
     tallis_event_workers_stop(workers, NULL);
 }
 
@@ -167,13 +148,13 @@ static void a_long_run_is_exact_up_to_the_end_of_the_range(void **state)
         run[i].delta = i % 4 == 0 ? 999999999 : -999999999;
     assert_ok(tallis_event_send(client, "run", run, 1000, NULL, NULL, &test_error));
     assert_int_equal(drain(client, "run", 0).applied, 1000);
-    assert_int_equal(state_of(client, "run").value, -500 * INT64_C(999999999));
+    assert_int_equal(status_of(client, "run").value, -500 * INT64_C(999999999));
 
     /* Their sum would fit, but the first of them does not. */
     assert_ok(tallis_counter_set(client, "run", INT64_MAX, NULL, NULL, &test_error));
     assert_ok(tallis_event_send(client, "run", run, 1000, NULL, NULL, &test_error));
     assert_int_equal(drain(client, "run", 0).rejected, 1);
-    assert_int_equal(state_of(client, "run").value, INT64_MAX - 501 * INT64_C(999999999));
+    assert_int_equal(status_of(client, "run").value, INT64_MAX - 501 * INT64_C(999999999));
 }
 
 static void a_full_backlog_refuses_exactly_the_excess(void **state)
@@ -192,9 +173,9 @@ static void a_full_backlog_refuses_exactly_the_excess(void **state)
     options.backlog_max = 52;
     assert_status(tallis_event_send(client, "full", ones, 3, &options, NULL, &test_error),
                   TALLIS_QUEUE_FULL);
-    assert_int_equal(state_of(client, "full").backlog, 50);
+    assert_int_equal(status_of(client, "full").backlog, 50);
     drain(client, "full", 1);
-    assert_int_equal(state_of(client, "full").value, 50);
+    assert_int_equal(status_of(client, "full").value, 50);
     assert_ok(tallis_event_send(client, "full", ones, 3, &options, NULL, &test_error));
 }
 
@@ -234,7 +215,7 @@ static void a_key_of_another_type_is_left_alone_and_its_events_wait(void **state
     assert_ok(tallis_event_workers_start(client, names, 2, NULL, &workers, &test_error));
     assert_status(tallis_event_workers_drain(workers, TEST_PATIENCE_MS, &test_error),
                   TALLIS_WRONG_TYPE);
-    assert_int_equal(state_of(client, "free").value, 6);
+    assert_int_equal(status_of(client, "free").value, 6);
     assert_string_equal(witness_text("GET %s", test_key("taken")), "1.5");
 
     witness_run("SET %s 10 EX 1000", test_key("taken"));
@@ -248,14 +229,14 @@ static void a_deleted_event_is_lost_and_the_queue_starts_again(void **state)
     tallis_client *client = *state;
     tallis_event_id id = add(client, "deleted", 1);
     /* Within one millisecond, a new queue would repeat the id. */
-    assert_eventually(state_of(client, "deleted").backlog_age_ms > 0);
+    assert_eventually(status_of(client, "deleted").backlog_age_ms > 0);
     test_latch latch = {0};
     assert_ok(tallis_event_delete_async(client, "deleted", test_latch_done, &latch, &test_error));
     assert_ok(test_latch_wait(&latch, 1));
     assert_status(look(client, "deleted", id), TALLIS_LOST);
     add(client, "deleted", 2);
     drain(client, "deleted", 0);
-    assert_int_equal(state_of(client, "deleted").value, 2);
+    assert_int_equal(status_of(client, "deleted").value, 2);
     assert_status(look(client, "deleted", id), TALLIS_LOST);
 }
 
@@ -275,7 +256,7 @@ static void any_name_is_found(void **state)
         assert_ok(tallis_event_workers_start_all(client, NULL, &workers, &test_error));
         assert_ok(tallis_event_workers_drain(workers, TEST_PATIENCE_MS, &test_error));
         for (size_t i = 0; i < sizeof names / sizeof *names; i++)
-            assert_int_equal(state_of(client, names[i]).value, i + 1);
+            assert_int_equal(status_of(client, names[i]).value, i + 1);
         test_close(client);
         tallis_event_workers_stop(workers, NULL);
     }
@@ -300,7 +281,7 @@ static void produce(void *client, size_t index)
 static void threads_produce_work_and_wait_at_once(void **state)
 {
     test_threads(8, produce, *state);
-    assert_int_equal(state_of(*state, "shared").value, 25 * 28);
+    assert_int_equal(status_of(*state, "shared").value, 25 * 28);
 }
 
 typedef struct watching {

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <time.h>
 
-#include "support/api.h"
+#include "api/events.h"
 
 enum {
     OTHERS = 100
@@ -53,25 +53,6 @@ static counter with_head(tallis_client *client, const char *word)
         assert_ok(add_among_others(client, made.name, 0));
     }
     return made;
-}
-
-static tallis_event_id add(tallis_client *client, const char *name, int64_t delta)
-{
-    tallis_event_id id;
-    assert_ok(tallis_event_add(client, name, delta, &id, &test_error));
-    return id;
-}
-
-static tallis_status look(tallis_client *client, const char *name, tallis_event_id id)
-{
-    return tallis_event_wait(client, name, &id, 0, NULL, &test_error);
-}
-
-static tallis_event_info status_of(tallis_client *client, const char *name)
-{
-    tallis_event_info info = {.size = sizeof info};
-    assert_ok(tallis_event_status(client, name, &info, &test_error));
-    return info;
 }
 
 static void drain(tallis_client *client, const char *name)
