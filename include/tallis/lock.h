@@ -138,6 +138,15 @@ TALLIS_API tallis_status tallis_lock_acquire_many_async(tallis_client *client,
  * or else tallis_close(), records that before it lets anyone else in, and fails if it cannot. */
 TALLIS_API tallis_status tallis_lock_mark_done(tallis_lock *lock, tallis_error *error);
 
+/* Removes the record of the job's last success, so that the job is due again in this period. It
+ * takes no lock, and a run that is under way is still recorded. Gives TALLIS_NOT_FOUND if there was
+ * no record. */
+TALLIS_API tallis_status tallis_lock_forget(tallis_client *client, const char *name,
+                                            tallis_error *error);
+TALLIS_API tallis_status tallis_lock_forget_async(tallis_client *client, const char *name,
+                                                  tallis_done_fn *callback, void *context,
+                                                  tallis_error *error);
+
 /* Ends with TALLIS_CANCELLED this client's waits for `name` that were started with `context`, or
  * with NULL all of them, blocking ones too. Gives TALLIS_NOT_FOUND if none was waiting. */
 TALLIS_API tallis_status tallis_lock_cancel(tallis_client *client, const char *name,

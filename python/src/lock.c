@@ -501,3 +501,12 @@ METHOD(lock, break_, AWAITED, "",
     call->finish = call_succeeded;
     CALL_FOR_NONE(call, tallis_lock_break, call->client, call->self->text);
 }
+
+METHOD(lock, forget, AWAITED, "",
+       "Removes the record of the job's last success, so that a lock with `once_per` can be taken\n"
+       "again in this period. Gives False if there was none.")
+{
+    call->refusal = TALLIS_NOT_FOUND;
+    call->finish = call_succeeded;
+    CALL_FOR_NONE(call, tallis_lock_forget, call->client, call->self->text);
+}

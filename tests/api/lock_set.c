@@ -276,6 +276,12 @@ static void a_job_is_due_until_it_has_succeeded(void **state)
     assert_status(try(*state, NAMES("job"), ONCE), TALLIS_NOT_FOUND);
     assert_status(tallis_lock_mark_done(lock, &test_error), TALLIS_INVALID);
     release(lock);
+
+    test_latch forgotten = {0};
+    assert_ok(tallis_lock_forget_async(*state, "job", test_latch_done, &forgotten, &test_error));
+    assert_ok(test_latch_wait(&forgotten, 1));
+    assert_status(tallis_lock_forget(*state, "job", &test_error), TALLIS_NOT_FOUND);
+    assert_ok(try(*state, NAMES("job"), ONCE));
     assert_status(try(*state, NAMES("job"), OPTIONS(.once_per_ms = 1, .zone = "Mars/Olympus")),
                   TALLIS_INVALID);
 }

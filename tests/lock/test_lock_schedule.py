@@ -56,6 +56,15 @@ def test_many_hosts_run_a_short_job_once(server, tallis):
     assert f"Z by {last['by']}\n" in tallis("lock", "status", "nightly").stdout
 
 
+@pytest.mark.topologies("single", "cluster")
+def test_a_job_that_is_forgotten_runs_once_more(server, tallis):
+    assert "no run" in tallis("lock", "forget", "nightly", status=1).stderr
+    assert [runs(tallis, server, AGES) for _ in range(2)] == [True, False]
+    assert tallis("lock", "forget", "nightly", "--json").json["forgotten"]
+    assert server.names("tallis:lock-runs:*") == []
+    assert [runs(tallis, server, AGES) for _ in range(2)] == [True, False]
+
+
 def test_after_a_failure_or_a_crash_another_host_runs_it(server, tallis):
     tallis(*NIGHTLY, AGES, "--", "false", status=1)
     doomed = tallis.start(*NIGHTLY, AGES, "--ttl", "1s", "--", "sh", "-c", "echo; read x")

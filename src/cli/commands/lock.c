@@ -231,6 +231,15 @@ static tallis_status run_break(cli_call *call, tallis_error *error)
     return status;
 }
 
+static tallis_status run_forget(cli_call *call, tallis_error *error)
+{
+    const char *name = call->operands[0];
+    tallis_status status = tallis_lock_forget(call->client, name, error);
+    if (status == TALLIS_OK && call->json)
+        cli_print_json(call, json_pack("{so sb}", "name", cli_json_text(name), "forgotten", true));
+    return status;
+}
+
 static tallis_status run_resize(cli_call *call, tallis_error *error)
 {
     const char *name = call->operands[0];
@@ -279,8 +288,8 @@ static const cli_command subcommands[] = {
          "lost, the command's process group gets TERM and then KILL before the lease ends. If "
          "tallis is killed, so is that group.\n"
          "With --once-per, a command that exits with 0 is not run again, on any host, until the "
-         "next period. Until then tallis skips it and exits with 0. To run the command again "
-         "sooner, leave out --once-per.\n"
+         "next period. Until then tallis skips it and exits with 0. 'tallis lock forget' makes "
+         "it due again.\n"
          "The -- may be left out, as with flock.\n"
          "The exit code is the command's (128 + the signal that ended it), or 1 if the lock was "
          "not acquired, 124 if it was lost, 125 if tallis failed, and 126 or 127 if the command "
@@ -309,6 +318,13 @@ static const cli_command subcommands[] = {
      .examples = {{"free a lock whose host is gone", "tallis lock break backup || echo was free"}},
      .operands = "NAME",
      .run = run_break},
+    {.name = "forget",
+     .summary = "let a job that has succeeded run again in this period",
+     .details =
+         "It removes the record that --once-per keeps. If there was none, the exit code is 1.",
+     .examples = {{"have the job run again", "tallis lock forget nightly || echo had not run"}},
+     .operands = "NAME",
+     .run = run_forget},
     {.name = "resize",
      .summary = "change the number of permits while the lock is held",
      .details = "N replaces the --permits of every caller until nobody holds the lock or waits for "

@@ -5,6 +5,7 @@
 
 #include "base/arguments.h"
 #include "engine/expiring.h"
+#include "engine/kinds.h"
 #include "scripts.h"
 
 #define SECOND_MS INT64_C(1000)
@@ -20,12 +21,13 @@
 #define EARLINESS_MAX_MS (60 * SECOND_MS)
 
 enum {
-    WEIGHT = 8
+    WEIGHT = 8,
+    FORGET = -1
 };
 
 typedef struct run_request {
     tl_op op;
-    int64_t began_ms; /* to store, or 0 only to read */
+    int64_t began_ms; /* to store, or 0 only to read, or FORGET */
     int64_t life_ms;
     tl_slice process;
 
@@ -76,6 +78,9 @@ static void decode(const tl_group *group, tl_unpack *result)
     asked->last_ms = tl_unpack_int(result);
     result->failed |= !tl_time_is_valid(asked->now_ms / SECOND_MS) ||
                       !tl_time_is_valid(asked->last_ms / SECOND_MS);
+    if (asked->began_ms == FORGET && asked->last_ms == 0 && !result->failed)
+        tl_op_fail(&asked->op, TALLIS_NOT_FOUND, "no run of the job '%.*s' is on record",
+                   TL_SHOW_LOCK_KEY(tl_op_client(&asked->op), asked->op.key));
 }
 
 static const tl_kind run_kind = {
@@ -85,6 +90,7 @@ static const tl_kind run_kind = {
     .script = &tl_script_lock_run,
     .encode = encode,
     .decode = decode,
+    .notify = tl_notify_done,
 };
 
 tl_op *tl_lock_job_request(const tallis_lock *set, bool records, tallis_error *error)
@@ -146,4 +152,28 @@ tallis_status tallis_lock_mark_done(tallis_lock *lock, tallis_error *error)
         tl_lock_unref(lock);
     }
     return status;
+}
+
+static tallis_status run_forget(tallis_client *client, const char *name, tl_form form)
+{
+    tallis_status status;
+    run_request *made =
+        tl_op_new_with(client, &run_kind, TL_LOCK_STEM, name, 0, &status, form.error);
+    if (made) {
+        made->op.weight = WEIGHT;
+        made->began_ms = FORGET;
+        made->process = tl_text("");
+    }
+    return tl_perform(made, status, &form);
+}
+
+tallis_status tallis_lock_forget(tallis_client *client, const char *name, tallis_error *error)
+{
+    return run_forget(client, name, tl_blocking(error));
+}
+
+tallis_status tallis_lock_forget_async(tallis_client *client, const char *name,
+                                       tallis_done_fn *callback, void *context, tallis_error *error)
+{
+    return run_forget(client, name, tl_async(callback, context, error));
 }

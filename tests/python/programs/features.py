@@ -270,6 +270,9 @@ def check_lock_sets(client):
     with raises(tallis.AlreadyDone, "nightly"):
         nightly.acquire()
     assert abs(nightly.status().last_run - time.time()) < 3600
+    assert [nightly.forget(), nightly.forget()] == [True, False]
+    with nightly:
+        pass
 
     manual = client.lock("manual", once_per="10000d")
     manual.acquire().mark_done()
