@@ -7,7 +7,7 @@ static tl_window window;
 
 static void fill_window(tl_slice lines)
 {
-    window.count = lines.size;
+    window.judged = window.count = lines.size;
     window.run_count = 0;
     window.is_last = lines.size % 2 == 0;
     window.is_open = lines.size % 4 == 0;

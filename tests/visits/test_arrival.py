@@ -95,6 +95,28 @@ def test_a_repeated_log_longer_than_the_window_from_a_pipe(site, span):
     assert site.load(log + log)["counted"] == 196609
 
 
+@pytest.mark.builds("release")
+@pytest.mark.parametrize(
+    "kind, lines, seeds", [("parts", 15000, 100), ("twice", 140000, 5), ("filtered", 900, 20)]
+)
+def test_flushes_do_not_change_what_an_import_counts(server, build, size, kind, lines, seeds):
+    """The long log is repeated from so far back that only the site's samples can place it."""
+    seeds = size(seeds, 5 * seeds)
+    driver = build.driver("import_flushes", server, kind=kind, lines=lines, seeds=seeds)
+    trials = [driver.read_json() for _ in range(seeds)]
+    assert [trial for trial in trials if trial["flushed"] != trial["whole"]] == []
+    assert [trial for trial in trials if trial["whole"] not in (trial["new"], -1)] == []
+    assert sum(trial["whole"] == -1 for trial in trials) <= seeds // 50
+
+
+def test_parts_that_are_joined_in_a_counted_busy_hour(site):
+    lines, other = make(40000, span=HOUR, clients=500), make(20, seed=2, span=HOUR)
+    site.load(lines[:39000])
+    assert site.load(other + lines[1003:9001] + lines[20005:21003])["counted"] == 20
+    assert site.load(lines[:1003] + lines[983:39100])["counted"] == 100
+    assert "too few" in refusal(site, lines[:1601] + lines[1581:1611])
+
+
 def test_a_page_that_is_loaded_twice_in_a_second_counts_twice(site):
     page = [Line("10.0.0.1", MAY_17 + 1, f"/{i}.png") for i in range(20)]
     assert site.load(make(1) + page + page + make(9, start=MAY_17 + 2))["counted"] == 50

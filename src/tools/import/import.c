@@ -17,6 +17,7 @@ enum {
     THEN_EXAMINED_EVERY = 256,
 
     RECENT_REQUESTS = 1 << 11,
+    ORDERED_LINES = 32, /* show that a log is in order of time */
 
     /* The bytes are passed over several times, so they are taken as they fit the fastest cache. */
     CACHED_SIZE = 16 << 10,
@@ -46,7 +47,8 @@ struct tallis_visits_import {
     int64_t local_offset_s;
     int64_t first_time_s;
     int64_t latest_time_s;
-    tl_hour_span hour; /* of the window's last run */
+    size_t ordered_lines; /* since the time last jumped back */
+    tl_hour_span hour;    /* of the window's last run */
 
     size_t unplaced; /* lines since the latest plan */
     bool is_writing; /* the latest plan's writes are in flight */
@@ -96,6 +98,7 @@ static tallis_status make_plan(tallis_visits_import *import, tallis_error *error
 {
     tl_store *store = &import->store;
     tl_plan_free(&import->plan);
+    tl_repeats_mark(&import->window);
     tallis_status status = tl_store_read(store, &import->window, error);
     if (status != TALLIS_OK)
         return status;
@@ -181,10 +184,12 @@ static void enter_hour(tallis_visits_import *import, int64_t time_s)
     if (window->run_count > 0 && window->runs[window->run_count - 1].order == order)
         return;
     int64_t expiry_ms = tl_entry_expiry(site, import->hour.hour.day);
+    int64_t now_ms = (tl_now() - site->epoch) / TL_MS;
     window->runs[window->run_count++] =
         (tl_run){.order = order,
                  .start = (uint32_t)window->count,
-                 .is_expired = expiry_ms != 0 && expiry_ms <= (tl_now() - site->epoch) / TL_MS};
+                 .is_expired = expiry_ms != 0 && expiry_ms <= now_ms,
+                 .is_live = import->hour.end_s + TL_TIME_JUMP_S > now_ms / 1000};
 }
 
 #define ODD_FACTOR UINT64_C(0x9e3779b97f4a7c15)
@@ -268,11 +273,14 @@ TL_HOT void add_view(tallis_visits_import *import, const tl_view *view, int64_t 
     size_t line = window->count++;
     window->fingerprints[line] = htole32(TL_MAX(fingerprint, 1U));
     int64_t step_s = time_s - import->latest_time_s;
-    window->lines[line] =
-        (tl_line_summary){.visitor = tl_cell_of_hash(view->visitor.hash),
-                          .request = (uint8_t)(request >> 56),
-                          .step_s = (int8_t)TL_MAX(TL_MIN(step_s, INT8_MAX), INT8_MIN),
-                          .is_counted = run->order < counted_below};
+    window->lines[line] = (tl_line_summary){
+        .visitor = tl_cell_of_hash(view->visitor.hash),
+        .request = (uint8_t)(request >> 56),
+        .step_s = (int8_t)TL_MAX(TL_MIN(step_s, INT8_MAX), INT8_MIN),
+        .is_counted =
+            run->order<counted_below, .follows_order = import->ordered_lines> ORDERED_LINES};
+    import->ordered_lines = step_s < -TL_TIME_JUMP_S ? 0 : import->ordered_lines + 1;
+    tl_history_add(&window->history, (uint32_t)import->totals.lines, window->fingerprints[line]);
     note_request(import, line, request, (uint32_t)time_s);
     import->latest_time_s = time_s;
     import->totals.lines++;
@@ -467,7 +475,8 @@ tallis_status tl_import_probe(tallis_visits_import *import, bool *is_known, int6
     *start_s = import->first_time_s;
     *is_known = false;
     for (size_t line = 0; status == TALLIS_OK && line < window->count; line++)
-        *is_known |= import->plan.is_stored[line] || window->lines[line].is_counted;
+        *is_known |= (import->plan.is_stored[line] && !window->lines[line].is_repeat) ||
+                     window->lines[line].is_counted;
     return status;
 }
 

@@ -11,6 +11,8 @@
 #ifndef TL_IMPORT_IMPORT_H
 #define TL_IMPORT_IMPORT_H
 
+#include <stdlib.h>
+
 #include "base/calendar.h"
 #include "features/uv/sketch.h"
 #include "runtime/handle.h"
@@ -147,6 +149,11 @@ enum {
     TL_WINDOW_LINES = 2 * TL_BATCH_LINES + TL_HELD_LINES_MAX + 2,
     TL_PAST_PLACEMENTS = 256,
 
+    /* A repeat of lines that are further back than this is found only by the site's samples. */
+    TL_REPEAT_REACH = 1 << 17,
+    TL_HISTORY_LINES = 2 * TL_REPEAT_REACH,
+    TL_HISTORY_BUCKETS = 1 << 16,
+
     /* Times that differ by more than this are not neighbours in a log as a server wrote it. */
     TL_TIME_JUMP_S = 120
 };
@@ -154,10 +161,12 @@ enum {
 /* What the window keeps of a line besides its fingerprint. */
 typedef struct tl_line_summary {
     tl_cell visitor;
-    uint8_t request; /* a hash of all but the time */
-    int8_t step_s;   /* from the time of the line before, as far as that fits */
-    uint8_t copies;  /* a sum of tl_request_copies */
-    bool is_counted; /* by release 0.2.0, so it lacks only its fingerprint */
+    uint8_t request;        /* a hash of all but the time */
+    int8_t step_s;          /* from the time of the line before, as far as that fits */
+    uint8_t copies;         /* a sum of tl_request_copies */
+    bool is_counted : 1;    /* by release 0.2.0, so it lacks only its fingerprint */
+    bool is_repeat : 1;     /* of an earlier line of the input */
+    bool follows_order : 1; /* the lines before it are in order of time */
 } tl_line_summary;
 
 /* Whether the input has a line's request again, as it has a monitor's. */
@@ -173,6 +182,7 @@ typedef struct tl_run {
     uint32_t count;
     uint32_t record; /* its index among those that were read */
     bool is_expired;
+    bool is_live; /* a server may be writing such lines now */
 } tl_run;
 
 static inline size_t tl_run_end(const tl_run *run)
@@ -189,15 +199,44 @@ typedef struct tl_placement {
     int64_t to;
 } tl_placement;
 
+/* The fingerprints of the input's latest lines, as a hash table with chains. Lines are given by the
+ * low bits of their numbers. */
+typedef struct tl_history {
+    uint32_t buckets[TL_HISTORY_BUCKETS];
+    struct tl_history_line {
+        tl_fingerprint fingerprint;
+        uint32_t previous; /* in its bucket */
+    } lines[TL_HISTORY_LINES];
+} tl_history;
+
+static inline void tl_history_add(tl_history *history, uint32_t number, tl_fingerprint fingerprint)
+{
+    uint32_t *bucket = &history->buckets[(fingerprint ^ fingerprint >> 16) % TL_HISTORY_BUCKETS];
+    history->lines[number % TL_HISTORY_LINES] = (struct tl_history_line){fingerprint, *bucket};
+    *bucket = number;
+}
+
+/* The input's lines from this number on are a copy of those `distance` before them. */
+typedef struct tl_repeat {
+    int64_t from;
+    uint32_t distance;
+} tl_repeat;
+
 /* Start with it zeroed. Once any line has left it, its first line is one that is already counted,
  * which stays to show what the second follows. */
 typedef struct tl_window {
     int64_t base; /* the number of its first line */
     bool has_context;
-    bool is_last; /* the input has ended */
-    bool is_open; /* and had no last line end */
+    bool context_is_new; /* this import counted it */
+    bool has_parted;     /* as in a plan */
+    bool is_last;        /* the input has ended */
+    bool is_open;        /* and had no last line end */
     size_t count;
     size_t run_count;
+    size_t judged;           /* lines that are known to be repeats or not */
+    tl_repeat repeat;        /* the latest */
+    tl_placement far_repeat; /* the latest that is beyond the history's reach */
+    tl_history history;
     size_t past_count; /* placements of lines that have left; `past` is a ring of the latest */
     tl_placement past[TL_PAST_PLACEMENTS];
     tl_fingerprint fingerprints[TL_WINDOW_LINES];
@@ -209,6 +248,17 @@ typedef struct tl_window {
 static inline bool tl_window_line_is_open(const tl_window *window, size_t line)
 {
     return window->is_open && line + 1 == window->count;
+}
+
+static inline bool tl_window_jumps_at(const tl_window *window, size_t line)
+{
+    return abs(window->lines[line].step_s) > TL_TIME_JUMP_S;
+}
+
+/* Whether lines that reach the window's end can wait for those that are still to come. */
+static inline bool tl_window_may_wait(const tl_window *window, size_t start, size_t end)
+{
+    return end >= window->count && !window->is_last && window->count - start <= TL_HELD_LINES_MAX;
 }
 
 /* A rough count of different requests. Start with it zeroed. */
@@ -237,6 +287,8 @@ bool tl_window_is_distinctive(const tl_window *window, size_t start, size_t end)
 /* Whether lines that have been seen before were spliced into the input, to judge by its times. */
 bool tl_window_is_spliced(const tl_window *window, size_t start, size_t end);
 
+const tl_run *tl_window_run(const tl_window *window, size_t line);
+
 /* Refuses the input because of the hour of this line. */
 tallis_status tl_fail_overlap(const tl_window *window, size_t line, const char *problem,
                               tallis_error *error);
@@ -253,7 +305,9 @@ typedef struct tl_plan {
     tl_placement *placements; /* in order; a line belongs to the last that starts by it */
     size_t count;
     size_t capacity;
+    tl_placement far_repeat; /* the last */
     bool *is_stored; /* for each line; one that repeats an earlier part of the input is too */
+    bool has_parted; /* the input has left a stored log between two of its samples */
     bool failed;     /* for lack of memory */
 } tl_plan;
 
@@ -274,12 +328,12 @@ void tl_plan_advance(const tl_plan *plan, tl_window *window);
 tallis_status tl_overlap_find(const tl_window *window, const tl_hour_record *records, size_t count,
                               tl_plan *plan, tallis_error *error);
 
-/* Marks the lines that are a copy of earlier lines in the window (repeats.c). */
-void tl_repeats_find(const tl_window *window, tl_plan *plan);
+/* Judges the window's new lines, as far as it can before more have come (repeats.c). */
+void tl_repeats_mark(tl_window *window);
 
-/* Whether lines that equal earlier lines of the input are a copy of them. If that depends on what
- * comes next, it has the plan wait. */
-bool tl_repeat_judge(const tl_window *window, size_t start, size_t end, tl_plan *plan);
+/* Whether lines that equal earlier lines of the input are a copy of them. That is unknown if it
+ * depends on what comes next. */
+tl_answer tl_window_is_repeat(const tl_window *window, size_t start, size_t end);
 
 /* The site (store.c). These block, and are called without the client's mutex. */
 

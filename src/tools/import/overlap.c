@@ -9,7 +9,8 @@
  * between two logs, unless there are so many of those that the input must be a filtered or
  * reordered copy.
  *
- * Last, lines that are still new may be a *repeat* of earlier lines of the same input.
+ * Last, lines that are still new may be a *far repeat*: one of lines of the same input that are too
+ * far back for repeats.c to see.
  */
 #include "tools/import/import.h"
 
@@ -19,9 +20,9 @@ enum {
     COPIED_REQUESTS = 12,  /* different ones in scattered lines, which monitors do not explain */
     CANDIDATES_MAX = 256,  /* samples to look at for one line */
     TRIES_IN_LOG_MAX = 16, /* of them, to follow in one log */
-    ORDERED_LINES = 32,    /* show that a log is in order of time */
     REJECTIONS = 256,
-    REBUILT_SAMPLES = 256, /* a table of so few is cheaper to build again than to keep */
+    COPIED_LINES_KEPT = 256, /* stay in the window, to show that a scattered copy goes on */
+    REBUILT_SAMPLES = 256,   /* a table of so few is cheaper to build again than to keep */
 
     /* An input is not a sparse log if it should have met this many samples since its last. */
     MISSED_SAMPLES_MAX = 64
@@ -45,7 +46,8 @@ typedef struct search {
     const tl_hour_record *records;
     hour_samples *hours;
     tl_plan *plan;
-    bool has_seam; /* a match that was believed is contradicted */
+    bool seeks_repeats; /* so the unused samples are those of the input's own earlier lines */
+    bool has_seam;      /* a match that was believed is contradicted */
 
     /* So that a rejected match is not followed again from each of its lines. */
     struct rejection {
@@ -64,12 +66,15 @@ typedef struct match {
     size_t stored;     /* how many of its lines the log has */
     size_t stored_end; /* after the last of those */
     size_t confirmed;  /* after the last that equals a sample */
+    size_t samples;    /* that agree */
+    size_t spacing;    /* of those where it starts */
     bool has_ended;    /* it is contradicted */
     bool is_varied;
     size_t rare_lines;
     bool is_linked;    /* its log was started just after a line that is in a believed match */
     bool starts_badly; /* the log and the input differ just before it */
-    bool is_blurred;   /* it ends or starts somewhere between two samples */
+    bool has_parted;   /* it ends at a known line between two samples */
+    bool is_blurred;   /* it ends or starts at an unknown one */
 } match;
 
 /* Either line may have been half written. */
@@ -78,19 +83,35 @@ static bool neighbour_agrees(const tl_window *window, size_t line, tl_fingerprin
     return neighbour == 0 || tl_fingerprints_agree(neighbour, window->fingerprints[line], true);
 }
 
-static void use_samples(hour_samples *hour, const tl_segment *segment, int64_t from, int64_t to)
+static void set_used(hour_samples *hour, const tl_segment *segment, int64_t from, int64_t to,
+                     bool is_used)
 {
     size_t end = segment->first_sample + tl_sample_from(segment, to);
     for (size_t i = segment->first_sample + tl_sample_from(segment, from); i < end; i++) {
-        hour->unused -= !hour->is_used[i];
-        hour->is_used[i] = true;
+        hour->unused = hour->unused + hour->is_used[i] - is_used;
+        hour->is_used[i] = is_used;
     }
 }
 
 /* Following a match */
 
+/* The input and the log part somewhere among the lines from `start` up to the sample at `end`. A
+ * jump in time or a repeat shows where, and a repeat that is not yet judged may come to. */
+static size_t find_parting(const tl_window *window, size_t start, size_t end, match *found)
+{
+    for (size_t line = TL_MAX(start, found->start + 1); start < end && line <= end; line++) {
+        if (tl_window_jumps_at(window, line) || window->lines[line].is_repeat ||
+            line >= window->judged) {
+            found->has_parted = true;
+            return line;
+        }
+    }
+    found->is_blurred |= start < end;
+    return start;
+}
+
 /* Compares the lines from `start` to before `end` with a segment that spans them. Gives `end` or,
- * if a sample differs, the line after the last that agreed. */
+ * if a sample differs, the first line that is not the segment's. */
 static size_t compare(const tl_window *window, const tl_segment *segment, size_t start, size_t end,
                       match *found)
 {
@@ -102,11 +123,10 @@ static size_t compare(const tl_window *window, const tl_segment *segment, size_t
             break;
         bool is_open =
             tl_window_line_is_open(window, line) || (segment->is_open && i + 1 == samples);
-        if (!tl_fingerprints_agree(tl_sample(segment, i), window->fingerprints[line], is_open)) {
-            found->is_blurred |= line > agreed;
-            return agreed;
-        }
+        if (!tl_fingerprints_agree(tl_sample(segment, i), window->fingerprints[line], is_open))
+            return find_parting(window, agreed, line, found);
         found->confirmed = agreed = line + 1;
+        found->samples++;
     }
     return end;
 }
@@ -143,7 +163,7 @@ static void end_unconfirmed(search *s, match *found, size_t unconfirmed, bool cl
         s->plan->end = TL_MIN(s->plan->end, unconfirmed);
     }
     found->stored_end = found->confirmed;
-    if (found->has_ended || window->is_last || window->count - unconfirmed > TL_HELD_LINES_MAX) {
+    if (found->has_ended || !tl_window_may_wait(window, unconfirmed, window->count)) {
         found->is_blurred = true;
         found->end = found->confirmed;
     }
@@ -184,8 +204,8 @@ static void follow(search *s, match *found, bool claim)
         tl_variety_add(&requests, window, start, sure);
         if (claim) {
             memset(s->plan->is_stored + start, true, line - start);
-            use_samples(&s->hours[run->record], segment, found->offset + (int64_t)start,
-                        found->offset + (int64_t)line);
+            set_used(&s->hours[run->record], segment, found->offset + (int64_t)start,
+                     found->offset + (int64_t)line, true);
         }
     }
     found->end = line;
@@ -206,9 +226,27 @@ static const tl_segment *segment_before(const search *s, const tl_run *run, size
     return earlier && earlier->position < position ? earlier : NULL;
 }
 
-/* The match in which `line` is the segment's sample `index`. Lines before that one are taken to be
- * the segment's too, if their run starts after the sample before it. If the log has a line before
- * the match, that line is not the input's, or the match would have started there. */
+/* Takes in the lines before a match's first sample, if no more than `unsampled` lie between that
+ * and the start of their run, a line that is stored, or else a jump in time. */
+static void extend_back(const search *s, match *found, size_t unsampled)
+{
+    const tl_window *window = s->window;
+    size_t line = found->start;
+    size_t start = line;
+    while (line - start <= unsampled && start > found->run->start && !s->plan->is_stored[start - 1])
+        start--;
+    if (line - start > unsampled ||
+        (start == 1 && found->run->start == 0 && window->context_is_new)) {
+        size_t earliest = TL_MAX(start, line - TL_MIN(line, unsampled));
+        for (start = line; start > earliest && !tl_window_jumps_at(window, start);)
+            start--;
+        found->is_blurred |= unsampled > 0 && !tl_window_jumps_at(window, start);
+    }
+    found->start = found->is_blurred ? line : start;
+}
+
+/* The match in which `line` is the segment's sample `index`. If the log has a line before the
+ * match, that line is not the input's, or the match would have started there. */
 static match match_at(search *s, const tl_run *run, size_t line, const tl_segment *segment,
                       size_t index)
 {
@@ -221,13 +259,8 @@ static match match_at(search *s, const tl_run *run, size_t line, const tl_segmen
                    .run = run,
                    .is_blurred = earlier && tl_segment_is_sparse(earlier) && !is_stored[line - 1]};
     if (index > 0 && !tl_segment_is_sparse(segment)) {
-        size_t unsampled = (size_t)(position - tl_sample_position(segment, index - 1) - 1);
-        size_t unplaced = 0;
-        while (unplaced <= unsampled && line - unplaced > run->start &&
-               !is_stored[line - unplaced - 1])
-            unplaced++;
-        found.is_blurred = unsampled > 0 && unplaced > unsampled;
-        found.start -= unplaced > unsampled ? 0 : unplaced;
+        found.spacing = tl_segment_spacing(segment);
+        extend_back(s, &found, (size_t)(position - tl_sample_position(segment, index - 1) - 1));
     }
     if (found.start > 0) {
         found.starts_badly =
@@ -311,25 +344,19 @@ static bool is_contradicted(const search *s, const match *found)
     return found->starts_badly || found->end < s->window->count;
 }
 
-/* In a log with no order, a jump in time is no sign of a splice. */
-static bool follows_ordered_lines(const tl_window *window, size_t line)
-{
-    bool is_ordered = line > ORDERED_LINES;
-    for (size_t i = 1; is_ordered && i <= ORDERED_LINES; i++)
-        is_ordered = window->lines[line - i].step_s >= -TL_TIME_JUMP_S;
-    return is_ordered;
-}
-
-/* One rare line is enough where it ends the input or is either end of the stored log. */
+/* One rare line is enough where it ends the input or is either end of the stored log. In a log with
+ * no order, a jump in time is no sign of a splice. */
 static bool is_believed(const search *s, const match *found)
 {
     if (found->stored == 0)
         return false;
+    if (s->seeks_repeats)
+        return tl_window_is_repeat(s->window, found->start, found->stored_end) == TL_ANSWER_YES;
     if (!is_contradicted(s, found) || found->is_linked || found->is_varied ||
         found->rare_lines >= TL_RARE_REQUESTS)
         return true;
     const tl_window *window = s->window;
-    if (found->starts_badly && !found->is_blurred && follows_ordered_lines(window, found->start) &&
+    if (found->starts_badly && !found->is_blurred && window->lines[found->start].follows_order &&
         tl_window_is_spliced(window, found->start, found->stored_end))
         return true;
     bool starts_well = !found->starts_badly && found->start > 0;
@@ -348,9 +375,7 @@ static void consider(search *s, const match *found, match *best)
     s->rejections[found->log % REJECTIONS] = (struct rejection){found->log, found->stored_end};
 
     /* More lines may yet make it distinctive. */
-    const tl_window *window = s->window;
-    if (!window->is_last && found->stored_end == window->count &&
-        window->count - found->start <= TL_HELD_LINES_MAX)
+    if (tl_window_may_wait(s->window, found->start, found->stored_end))
         s->plan->end = TL_MIN(s->plan->end, found->start);
 }
 
@@ -398,7 +423,28 @@ static match best_match(search *s, const tl_run *run, size_t line)
     return best;
 }
 
-static tallis_status claim_lines(search *s, match *found, tallis_error *error)
+/* A client may repeat a line within a second, so a line that equals a sample need not be the one
+ * that was sampled. Until a second sample agrees, the next lines may start a longer match. */
+static match match_from(search *s, const tl_run *run, size_t line)
+{
+    size_t end = s->plan->end;
+    match best = best_match(s, run, line);
+    if (best.stored == 0)
+        return best;
+    size_t rivals_end = best.samples == 1 ? TL_MIN(line + best.spacing, tl_run_end(run)) : line;
+    if (rivals_end > line + 1 && tl_window_may_wait(s->window, best.start, rivals_end)) {
+        s->plan->end = TL_MIN(end, best.start);
+        return (match){0};
+    }
+    for (size_t next = line + 1; next < rivals_end; next++) {
+        match rival = best_match(s, run, next);
+        best = rival.stored > best.stored && rival.start <= line ? rival : best;
+    }
+    s->plan->end = end;
+    return best;
+}
+
+static tallis_status believe(search *s, match *found, tallis_error *error)
 {
     follow(s, found, true);
     if (found->is_blurred)
@@ -407,58 +453,59 @@ static tallis_status claim_lines(search *s, match *found, tallis_error *error)
             "lines were added or left out, and so busy an hour or so shuffled a log does "
             "not show just where; import each log whole and by itself",
             error);
-    return TALLIS_OK;
-}
-
-static tallis_status believe(search *s, match *found, tallis_error *error)
-{
     int64_t base = s->window->base;
-    if (claim_lines(s, found, error) != TALLIS_OK)
-        return TALLIS_INVALID;
+    tl_placement placement = {.log = found->log,
+                              .is_certain = found->is_varied,
+                              .offset = found->offset - base,
+                              .from = base + (int64_t)found->start,
+                              .to = base +
+                                    (int64_t)(s->seeks_repeats ? found->stored_end : found->end)};
     s->has_seam |= is_contradicted(s, found);
-    tl_plan_add(s->plan, (tl_placement){.log = found->log,
-                                        .is_certain = found->is_varied,
-                                        .offset = found->offset - base,
-                                        .from = base + (int64_t)found->start,
-                                        .to = base + (int64_t)found->end});
+    s->plan->has_parted |= found->has_parted;
+
+    /* The next sample may show that the lines after the last one are another log's. */
+    if (found->stored_end >= s->window->judged &&
+        tl_window_may_wait(s->window, found->confirmed, s->window->count))
+        s->plan->keep = TL_MIN(s->plan->keep, found->confirmed);
+    if (s->seeks_repeats)
+        s->plan->far_repeat = placement;
+    else
+        tl_plan_add(s->plan, placement);
     return TALLIS_OK;
 }
 
-/* The lines that have left the window were placed for good, so their log goes on. */
-static tallis_status resume(search *s, tallis_error *error)
+static void drop_table(hour_samples *hour)
+{
+    free(hour->buckets);
+    free(hour->links);
+    hour->buckets = NULL;
+    hour->links = NULL;
+}
+
+/* The lines that have left the window were placed for good, so the `latest` match goes on. */
+static tallis_status find_matches(search *s, const tl_placement *latest, tallis_error *error)
 {
     const tl_window *window = s->window;
-    s->plan->is_stored[0] = window->has_context;
-    if (window->past_count == 0)
-        return TALLIS_OK;
-    const tl_placement *last = &window->past[(window->past_count - 1) % TL_PAST_PLACEMENTS];
-    match found = {.log = last->log,
-                   .offset = last->offset + window->base,
+    match found = {.log = latest->log,
+                   .offset = latest->offset + window->base,
                    .run = window->runs,
                    .is_varied = true};
-    return last->to > window->base ? believe(s, &found, error) : TALLIS_OK;
-}
-
-static tallis_status find_matches(search *s, tallis_error *error)
-{
-    const tl_window *window = s->window;
-    tallis_status status = resume(s, error);
+    if (latest->to > window->base && believe(s, &found, error) != TALLIS_OK)
+        return TALLIS_INVALID;
     for (const tl_run *run = window->runs; run < window->runs + window->run_count; run++) {
-        const hour_samples *hour = &s->hours[run->record];
-        for (size_t line = run->start; line < tl_run_end(run) && hour->unused > 0; line++) {
-            if (status != TALLIS_OK || line >= s->plan->end)
-                return status;
+        hour_samples *hour = &s->hours[run->record];
+        for (size_t line = run->start;
+             line < TL_MIN(tl_run_end(run), s->plan->end) && hour->unused > 0; line++) {
             if (s->plan->is_stored[line])
                 continue;
-            size_t end = s->plan->end;
-            match best = best_match(s, run, line);
-            if (best.stored > 0) {
-                s->plan->end = end;
-                status = believe(s, &best, error);
-            }
+            found = match_from(s, run, line);
+            if (found.stored > 0 && believe(s, &found, error) != TALLIS_OK)
+                return TALLIS_INVALID;
         }
+        if (s->seeks_repeats && s->records[run->record].sample_count <= REBUILT_SAMPLES)
+            drop_table(hour);
     }
-    return status;
+    return TALLIS_OK;
 }
 
 /* Looks at the lines that equal a sample and yet are in no match. If they are most of the input's
@@ -484,80 +531,48 @@ static tallis_status check_scattered(search *s, size_t record_count, tallis_erro
             if (plan->is_stored[line] || !next_candidate(s, &list))
                 continue;
             int64_t position = tl_sample_position(list.segment, list.index);
-            use_samples(&s->hours[run->record], list.segment, position, position + 1);
+            set_used(&s->hours[run->record], list.segment, position, position + 1, true);
             requests.count += !requests.seen[window->lines[line].request];
             requests.seen[window->lines[line].request] = true;
+            requests.rare += window->lines[line].copies < TL_RECURS;
             first = found++ == 0 ? line : first;
             stood_for += tl_segment_spacing(list.segment);
         }
     }
 
-    if (found > 0 && found == unplaced && (s->has_seam || requests.count >= TL_VARIED_REQUESTS))
+    bool are_most = 2 * stood_for > unplaced || 2 * found > unused;
+    if (found > 0 && found == unplaced && (s->has_seam || requests.count >= TL_VARIED_REQUESTS)) {
         memset(plan->is_stored, true, plan->end);
-    else if ((2 * stood_for > unplaced || 2 * found > unused) &&
-             (s->has_seam || requests.count >= COPIED_REQUESTS))
+        size_t kept = TL_MIN(window->count, (size_t)COPIED_LINES_KEPT);
+        plan->keep = TL_MIN(plan->keep, window->count - kept);
+    } else if (found == unplaced && requests.rare > 0 &&
+               tl_window_may_wait(window, first, window->count)) {
+        plan->end = first;
+    } else if (are_most && (s->has_seam || requests.count >= COPIED_REQUESTS)) {
         return tl_fail_overlap(
             s->window, first,
             "one of the two is a filtered or reordered copy of the other, so its new "
             "lines cannot be told; import logs as they were written, and filter them "
             "only with the host and exclude options",
             error);
-    return TALLIS_OK;
-}
-
-/* Repeats */
-
-static void drop_table(hour_samples *hour)
-{
-    free(hour->buckets);
-    free(hour->links);
-    hour->buckets = NULL;
-    hour->links = NULL;
-}
-
-/* Makes all of an hour's samples unused, if the input has used any. Otherwise none is left, since
- * they have all been tried. */
-static void reuse_samples(hour_samples *hour, const tl_hour_record *record)
-{
-    hour->unused = hour->unused < record->sample_count ? record->sample_count : 0;
-    if (hour->unused > 0)
-        memset(hour->is_used, false, record->sample_count);
-    drop_table(hour);
-}
-
-/* Finds the repeats of lines that the site has stored, whose samples the first copy used up. */
-static tallis_status find_stored_repeats(search *s, size_t record_count, tallis_error *error)
-{
-    const tl_window *window = s->window;
-    for (size_t i = 0; i < record_count; i++)
-        reuse_samples(&s->hours[i], &s->records[i]);
-    size_t line = 0;
-    for (const tl_run *run = window->runs; run < window->runs + window->run_count; run++) {
-        line = TL_MAX(line, run->start);
-        for (; s->hours[run->record].unused > 0 && line < TL_MIN(tl_run_end(run), s->plan->end);
-             line++) {
-            match longest = {0};
-            candidates list = {.run = run, .line = line};
-            for (size_t tries = 0;
-                 !s->plan->is_stored[line] && tries < TRIES_IN_LOG_MAX && next_candidate(s, &list);
-                 tries++) {
-                match found = match_at(s, run, line, list.segment, list.index);
-                longest = found.stored > longest.stored ? found : longest;
-            }
-            if (longest.stored == 0)
-                continue;
-            if (tl_repeat_judge(window, longest.start, longest.stored_end, s->plan) &&
-                claim_lines(s, &longest, error) != TALLIS_OK)
-                return TALLIS_INVALID;
-            line = TL_MAX(line, longest.stored_end - 1);
-        }
-        if (s->records[run->record].sample_count <= REBUILT_SAMPLES)
-            drop_table(&s->hours[run->record]);
     }
     return TALLIS_OK;
 }
 
-/* The samples of the input's earlier lines are used up. */
+/* Sets whether the samples of the input's earlier lines are used, for those before line `end`. */
+static void set_past_used(const tl_window *window, const tl_hour_record *record, int64_t end,
+                          bool is_used, hour_samples *hour)
+{
+    for (size_t i = 0; i < TL_MIN(window->past_count, (size_t)TL_PAST_PLACEMENTS); i++) {
+        const tl_placement *past = &window->past[i];
+        const tl_segment *last = record->segments + record->count - 1;
+        const tl_segment *segment = tl_record_find(record, past->log, past->offset + past->from);
+        for (; segment && segment <= last && segment->log == past->log; segment++)
+            set_used(hour, segment, past->offset + past->from, past->offset + TL_MIN(past->to, end),
+                     is_used);
+    }
+}
+
 static bool prepare_hour(const tl_window *window, const tl_hour_record *record, hour_samples *hour)
 {
     if (record->count == 0)
@@ -566,14 +581,26 @@ static bool prepare_hour(const tl_window *window, const tl_hour_record *record, 
     if (!hour->is_used)
         return false;
     hour->unused = record->sample_count;
-    for (size_t i = 0; i < TL_MIN(window->past_count, (size_t)TL_PAST_PLACEMENTS); i++) {
-        const tl_placement *past = &window->past[i];
-        const tl_segment *end = record->segments + record->count;
-        const tl_segment *segment = tl_record_find(record, past->log, past->offset + past->from);
-        for (; segment && segment < end && segment->log == past->log; segment++)
-            use_samples(hour, segment, past->offset + past->from, past->offset + past->to);
-    }
+    set_past_used(window, record, INT64_MAX, true, hour);
     return true;
+}
+
+static tallis_status find_far_repeats(search *s, size_t record_count, tallis_error *error)
+{
+    const tl_window *window = s->window;
+    int64_t end = window->base + (int64_t)window->count - TL_REPEAT_REACH;
+    for (size_t i = 0; i < record_count; i++) {
+        hour_samples *hour = &s->hours[i];
+        if (!hour->is_used)
+            continue;
+        drop_table(hour);
+        memset(hour->is_used, true, s->records[i].sample_count);
+        hour->unused = 0;
+        set_past_used(window, &s->records[i], end, false, hour);
+    }
+    s->seeks_repeats = true;
+    memset(s->rejections, 0, sizeof s->rejections);
+    return find_matches(s, &window->far_repeat, error);
 }
 
 tallis_status tl_overlap_find(const tl_window *window, const tl_hour_record *records, size_t count,
@@ -587,13 +614,13 @@ tallis_status tl_overlap_find(const tl_window *window, const tl_hour_record *rec
     for (size_t i = 0; !plan->failed && i < count; i++)
         plan->failed = !prepare_hour(window, &records[i], &s.hours[i]);
 
-    tallis_status status = plan->failed ? TALLIS_NO_RESOURCES : find_matches(&s, error);
+    plan->is_stored[0] |= window->has_context;
+    const tl_placement *latest = &window->past[(window->past_count - 1) % TL_PAST_PLACEMENTS];
+    tallis_status status = plan->failed ? TALLIS_NO_RESOURCES : find_matches(&s, latest, error);
     if (status == TALLIS_OK)
         status = check_scattered(&s, count, error);
-    if (status == TALLIS_OK) {
-        tl_repeats_find(window, plan);
-        status = find_stored_repeats(&s, count, error);
-    }
+    if (status == TALLIS_OK)
+        status = find_far_repeats(&s, count, error);
     for (size_t i = 0; s.hours && i < count; i++) {
         free(s.hours[i].is_used);
         drop_table(&s.hours[i]);

@@ -58,7 +58,7 @@ static void place_the_rest(const tl_window *window, tl_plan *plan)
 
     const tl_placement *last = &plan->placements[plan->count - 1];
     size_t start = (size_t)(last->from - window->base);
-    bool is_doubtful = !last->is_certain && window->count - start <= TL_HELD_LINES_MAX &&
+    bool is_doubtful = !last->is_certain && tl_window_may_wait(window, start, window->count) &&
                        !tl_window_is_varied(window, start, plan->end);
     plan->keep = is_doubtful ? TL_MIN(start, plan->keep) : plan->keep;
 }
@@ -66,11 +66,14 @@ static void place_the_rest(const tl_window *window, tl_plan *plan)
 tallis_status tl_plan_make(const tl_window *window, const tl_hour_record *records, size_t count,
                            tl_plan *plan, tallis_error *error)
 {
-    *plan = (tl_plan){.end = window->count,
+    *plan = (tl_plan){.end = window->judged,
+                      .has_parted = window->has_parted,
                       .keep = window->count,
                       .is_stored = calloc(window->count + 1, sizeof(bool))};
     if (!plan->is_stored)
         return tl_fail_memory(error);
+    for (size_t line = 0; window->repeat.distance > 0 && line < window->judged; line++)
+        plan->is_stored[line] = window->lines[line].is_repeat;
     tallis_status status = tl_overlap_find(window, records, count, plan, error);
     if (status == TALLIS_OK)
         place_the_rest(window, plan);
@@ -123,6 +126,10 @@ void tl_plan_advance(const tl_plan *plan, tl_window *window)
         else
             window->past[window->past_count++ % TL_PAST_PLACEMENTS] = placement;
     }
+    if (plan->far_repeat.log != 0 && plan->far_repeat.from < done)
+        window->far_repeat = plan->far_repeat;
+    window->has_parted = plan->has_parted;
+    window->context_is_new = !plan->is_stored[plan->keep - 1];
     tl_window_drop(window, plan->keep - 1);
     window->has_context = true;
 }

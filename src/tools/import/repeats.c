@@ -1,84 +1,123 @@
-/* Finds the lines that an input has twice because some of a log was joined to it again. */
+/* Finds the lines that an input has twice because some of a log was joined to it again.
+ *
+ * This looks only at the input, and at each line once. So what it finds does not depend on which
+ * lines the site has been sent so far. */
 #include "tools/import/import.h"
 
-#include <stdlib.h>
-
 enum {
-    REPEAT_KEPT = 4096 /* lines of a repeat that stay in the window, to show how it goes on */
+    TWINS_MAX = 64 /* earlier lines to look at for one line */
 };
 
 /* A client may repeat its requests within a second, and joined logs may share a monitor's, but
  * varied lines that come again after the time has changed are a copy. */
-bool tl_repeat_judge(const tl_window *window, size_t start, size_t end, tl_plan *plan)
+tl_answer tl_window_is_repeat(const tl_window *window, size_t start, size_t end)
 {
     size_t changed = start;
     while (changed < end && window->lines[changed].step_s == 0)
         changed++;
     if (changed == end)
-        return false;
-    bool is_copy =
-        tl_window_is_varied(window, start, end) || tl_window_is_spliced(window, start, end);
-    if (end == window->count && !window->is_last) {
-        if (is_copy)
-            plan->keep = TL_MIN(plan->keep, end - TL_MIN(end - start, (size_t)REPEAT_KEPT));
-        else if (end - start <= TL_HELD_LINES_MAX)
-            plan->end = TL_MIN(plan->end, start);
-    }
-    return is_copy;
+        return TL_ANSWER_NO;
+    if (tl_window_is_varied(window, start, end) || tl_window_is_spliced(window, start, end))
+        return TL_ANSWER_YES;
+    return tl_window_may_wait(window, start, end) ? TL_ANSWER_UNKNOWN : TL_ANSWER_NO;
 }
 
-/* Two stretches of the window that are equal. */
+/* Whether a line of the window equals the one `distance` before it. */
+static bool equals_earlier(const tl_window *window, size_t line, uint32_t distance)
+{
+    int64_t earlier = window->base + (int64_t)line - distance;
+    return earlier >= TL_MAX(window->base + (int64_t)window->count - TL_HISTORY_LINES, 0) &&
+           tl_fingerprints_agree(window->history.lines[earlier % TL_HISTORY_LINES].fingerprint,
+                                 window->fingerprints[line], tl_window_line_is_open(window, line));
+}
+
+/* The earlier lines that equal one line, from the nearest back. Set the first field. */
+typedef struct twins {
+    size_t line;
+    uint32_t distance;
+    size_t looked_at;
+} twins;
+
+static inline bool next_twin(const tl_window *window, twins *list)
+{
+    uint32_t number = (uint32_t)window->base + (uint32_t)list->line;
+    while (list->looked_at++ < TWINS_MAX) {
+        uint32_t distance =
+            number - window->history.lines[(number - list->distance) % TL_HISTORY_LINES].previous;
+        if (distance <= list->distance || distance > TL_REPEAT_REACH)
+            return false;
+        list->distance = distance;
+        if (equals_earlier(window, list->line, distance))
+            return true;
+    }
+    return false;
+}
+
+/* Lines that equal those `distance` before them. */
 typedef struct echo {
-    size_t distance;
-    size_t start; /* of the later one */
+    uint32_t distance;
+    size_t start;
     size_t end;
 } echo;
 
-/* Widens the pair of equal lines as far as it goes, but not back past `floor`. */
-static echo echo_at(const tl_window *window, size_t earlier, size_t line, size_t floor)
+/* The longest that has this line, and none before `floor`. */
+static echo longest_echo(const tl_window *window, size_t line, size_t floor)
 {
-    const tl_fingerprint *lines = window->fingerprints;
-    echo found = {line - earlier, line, line + 1};
-    while (found.start > TL_MAX(floor, found.distance) &&
-           lines[found.start - 1] == lines[found.start - 1 - found.distance])
-        found.start--;
-    while (found.end < window->count &&
-           tl_fingerprints_agree(lines[found.end], lines[found.end - found.distance],
-                                 tl_window_line_is_open(window, found.end)))
-        found.end++;
-    return found;
+    echo longest = {0};
+    for (twins list = {.line = line}; next_twin(window, &list);) {
+        echo found = {list.distance, line, line + 1};
+        while (found.start > floor && equals_earlier(window, found.start - 1, found.distance))
+            found.start--;
+        while (found.end < window->count && equals_earlier(window, found.end, found.distance))
+            found.end++;
+        longest = found.end - found.start > longest.end - longest.start ? found : longest;
+    }
+    return longest;
 }
 
-/* The table has line numbers plus 1. The first line of each second is enough to find a copy that
- * spans two, and a shorter one shows only where the time jumps back. */
-void tl_repeats_find(const tl_window *window, tl_plan *plan)
+/* Whether the latest repeat goes on to this line, as a copy of the same lines or of others from
+ * before it that have them too. */
+static bool repeat_goes_on(tl_window *window, size_t line)
 {
-    size_t seconds = 0;
-    bool jumps_back = false;
-    for (size_t line = 0; line < window->count; line++) {
-        seconds += window->lines[line].step_s != 0;
-        jumps_back |= window->lines[line].step_s < -TL_TIME_JUMP_S;
-    }
-    size_t size = 2 * (jumps_back ? window->count : seconds) + 1;
-    uint32_t *table = calloc(size, sizeof *table);
-    plan->failed |= !table;
-
-    for (size_t line = 0, judged = 0; table && line < window->count; line++) {
-        bool starts_second = window->lines[line].step_s != 0;
-        if (!starts_second && !jumps_back)
-            continue;
-        tl_fingerprint fingerprint = window->fingerprints[line];
-        size_t slot = (size_t)((uint64_t)fingerprint * size >> 32);
-        while (table[slot] != 0 && window->fingerprints[table[slot] - 1] != fingerprint)
-            slot = slot + 1 < size ? slot + 1 : 0;
-        if (starts_second && table[slot] != 0 && line >= judged && !plan->is_stored[line]) {
-            echo found = echo_at(window, table[slot] - 1, line, judged);
-            if (tl_repeat_judge(window, found.start, found.end, plan))
-                memset(plan->is_stored + found.start, true, found.end - found.start);
-            judged = found.end;
+    tl_repeat *repeat = &window->repeat;
+    if (equals_earlier(window, line, repeat->distance))
+        return true;
+    for (twins list = {.line = line}; next_twin(window, &list);) {
+        if (window->base + (int64_t)line - list.distance < repeat->from &&
+            equals_earlier(window, line - 1, list.distance)) {
+            repeat->distance = list.distance;
+            return true;
         }
-        if (starts_second || table[slot] == 0)
-            table[slot] = (uint32_t)line + 1;
     }
-    free(table);
+    return false;
+}
+
+/* Marks the lines from this one on that are in the latest repeat, and gives the line after them. */
+static size_t follow_repeat(tl_window *window, size_t line)
+{
+    for (; line < window->count && repeat_goes_on(window, line); line++)
+        window->lines[line].is_repeat = true;
+    return line;
+}
+
+/* Only where the time changes can a repeat show, so the other lines are not looked up. */
+void tl_repeats_mark(tl_window *window)
+{
+    size_t floor = window->judged;
+    if (floor > 0 && window->lines[floor - 1].is_repeat)
+        floor = follow_repeat(window, floor);
+    for (size_t line = floor; line < window->count; line = TL_MAX(line + 1, floor)) {
+        echo found =
+            window->lines[line].step_s != 0 ? longest_echo(window, line, floor) : (echo){0};
+        if (found.distance == 0)
+            continue;
+        tl_answer answer = tl_window_is_repeat(window, found.start, found.end);
+        if (answer == TL_ANSWER_UNKNOWN) {
+            window->judged = found.start;
+            return;
+        }
+        window->repeat = (tl_repeat){window->base + (int64_t)found.start, found.distance};
+        floor = answer == TL_ANSWER_YES ? follow_repeat(window, found.start) : found.end;
+    }
+    window->judged = window->count;
 }

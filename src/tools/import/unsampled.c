@@ -164,15 +164,40 @@ static bool fits_between_samples(const tl_store *store, const tl_window *window,
     return false;
 }
 
-static tallis_status check_short_input(const check *c, tallis_error *error)
+/* The same for the window's last lines, unless they go on from new ones. Gives the first of them,
+ * or else the plan's end. A quiet host's last lines look the same beside a busy host's, so they are
+ * not refused, nor kept waiting while they are live, unless the input is known to be in parts. */
+static size_t find_short_tail(const tl_store *store, const tl_window *window, const tl_plan *plan)
+{
+    if (plan->end == 0 || fits_between_samples(store, window, plan))
+        return 0;
+    const tl_run *run = tl_window_run(window, plan->end - 1);
+    size_t start = plan->end;
+    while (start > run->start && !plan->is_stored[start - 1] &&
+           (start == plan->end || !tl_window_jumps_at(window, start)))
+        start--;
+    bool goes_on = start == 1 && run->start == 0 && window->context_is_new && start < plan->end &&
+                   !tl_window_jumps_at(window, start);
+    if (goes_on || (!plan->has_parted && (window->is_last || run->is_live)))
+        return plan->end;
+    const tl_hour_record *record = &store->records[run->record];
+    for (const tl_segment *one = record->segments; one < record->segments + record->count; one++) {
+        if (!tl_segment_is_sparse(one) && plan->end - start < tl_segment_spacing(one))
+            return start;
+    }
+    return plan->end;
+}
+
+static tallis_status check_short_tail(const check *c, size_t start, tallis_error *error)
 {
     tallis_status status = mark_suspects(c, false, error);
-    if (status != TALLIS_OK || memchr(c->is_suspect, false, c->window->count))
+    if (status != TALLIS_OK || memchr(c->is_suspect + start, false, c->plan->end - start))
         return status;
-    c->plan->end = c->plan->keep = 0;
+    c->plan->end = start;
+    c->plan->keep = TL_MIN(c->plan->keep, start);
     if (!c->window->is_last)
         return TALLIS_OK;
-    return tl_fail_overlap(c->window, 0,
+    return tl_fail_overlap(c->window, start,
                            "its lines are too few to be placed in so busy an hour or so shuffled a "
                            "log; import more of the log",
                            error);
@@ -181,7 +206,8 @@ static tallis_status check_short_input(const check *c, tallis_error *error)
 tallis_status tl_unsampled_check(tl_store *store, bool has_old_logs, const tl_window *window,
                                  tl_plan *plan, tallis_error *error)
 {
-    bool is_short = plan->end > 0 && fits_between_samples(store, window, plan);
+    size_t tail = find_short_tail(store, window, plan);
+    bool is_short = tail < plan->end && window->count - tail <= TL_HELD_LINES_MAX;
     if (!is_short && !has_old_logs)
         return TALLIS_OK;
     check c = {store, window, plan, .is_suspect = calloc(window->count + 1, sizeof(bool)),
@@ -195,7 +221,7 @@ tallis_status tl_unsampled_check(tl_store *store, bool has_old_logs, const tl_wi
     if (status == TALLIS_OK && has_old_logs)
         status = check_old_tails(&c, error);
     if (status == TALLIS_OK && is_short)
-        status = check_short_input(&c, error);
+        status = check_short_tail(&c, tail, error);
     free(c.is_suspect);
     free(c.first_runs);
     return status;

@@ -48,13 +48,18 @@ bool tl_window_is_spliced(const tl_window *window, size_t start, size_t end)
     return is_beyond_client && (!recurs || follows_itself || is_cut_off);
 }
 
+const tl_run *tl_window_run(const tl_window *window, size_t line)
+{
+    const tl_run *run = window->runs + window->run_count - 1;
+    while (run->start > line)
+        run--;
+    return run;
+}
+
 tallis_status tl_fail_overlap(const tl_window *window, size_t line, const char *problem,
                               tallis_error *error)
 {
-    const tl_run *run = window->runs;
-    while (tl_run_end(run) <= line)
-        run++;
-    tl_hour hour = tl_hour_of_order(run->order);
+    tl_hour hour = tl_hour_of_order(tl_window_run(window, line)->order);
     return tl_fail(error, TALLIS_INVALID,
                    "it overlaps what the site has counted in the hour %sT%s, but %s",
                    tl_day_show(hour.day).text, tl_hour_show(hour).text, problem);
@@ -75,6 +80,7 @@ void tl_window_drop(tl_window *window, size_t count)
     window->run_count = kept;
     window->base += (int64_t)count;
     window->count -= count;
+    window->judged -= count;
     size_t left = window->count;
     memmove(window->fingerprints, window->fingerprints + count, left * sizeof(tl_fingerprint));
     memmove(window->lines, window->lines + count, left * sizeof(tl_line_summary));
