@@ -2,7 +2,8 @@
 
 import pytest
 
-from support import wait_until
+from support import Single, wait_until
+from support.services import Sharded
 
 EVICTING = {"maxmemory": "64mb", "maxmemory-policy": "volatile-lru"}
 
@@ -165,3 +166,24 @@ def test_events_wait_for_an_evicted_counter_to_be_set_again(fresh, tallis):
     evict(fresh, "a")
     tallis("event", "delete", "a")
     assert counter(tallis, "get a") == "0"
+
+
+CAP = ["ttl", "sweep", "--match", "*", "--cap-ttl", "1h", "--apply", "--no-undo"]
+
+
+@pytest.mark.parametrize("kind", [Single, Sharded])
+def test_a_cap_on_ttls_spares_a_counter_whose_early_end_would_look_like_a_loss(start, tallis, kind):
+    servers = start(kind, config=EVICTING)
+    counter(tallis, "incr a --ttl 30d", server=servers)
+    servers.call("SET", "plain", 1, "EX", 86400)
+    tallis(*CAP, server=servers)
+    assert servers.call("TTL", "plain") <= 3600
+    assert servers.call("TTL", "a") > 29 * 86400
+
+
+def test_a_cap_on_ttls_stops_if_it_may_not_ask_which_keys_are_counters(start, tallis):
+    servers = start(Single, config=EVICTING)
+    counter(tallis, "incr a --ttl 30d", server=servers)
+    servers.call("ACL", "SETUSER", "default", "-hget")
+    assert "hget" in tallis(*CAP, server=servers, status=3).stderr
+    assert servers.call("TTL", "a") > 29 * 86400

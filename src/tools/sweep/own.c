@@ -149,11 +149,18 @@ static tallis_status judge(tallis_client *client, helpers *list, tl_visit *visit
     return tl_visits_check((tl_visits){visit, 1}, TL_QUESTION(HELPERS), error);
 }
 
+/* A sharded database has slots too, though it is scanned as one server. */
+static bool has_slots(const tallis_client *client)
+{
+    tl_map *map = tl_router_map(tl_client_router(client));
+    bool has = tl_map_has_slots(map);
+    tl_map_release(map);
+    return has;
+}
+
 tallis_status tl_own_spare(tl_scan_connection *server, tl_visits visits, tallis_error *error)
 {
-    tl_map *map = tl_router_map(tl_client_router(server->client));
-    helpers list = {.cluster = tl_map_has_slots(map)};
-    tl_map_release(map);
+    helpers list = {.cluster = has_slots(server->client)};
     tl_scan_renew_wait(server);
     tl_visits_ask(visits, TL_QUESTION(HELPERS), ask, &list, &server->link.connection->out);
     tallis_status status =
@@ -168,11 +175,17 @@ tallis_status tl_own_spare(tl_scan_connection *server, tl_visits visits, tallis_
     return status;
 }
 
+typedef struct tables {
+    const tallis_client *client;
+    bool per_slot;
+} tables;
+
 static void ask_for_record(void *context, tl_buffer *out, const tl_visit *visit, unsigned question)
 {
     (void)question;
+    const tables *all = context;
     tl_buffer table = {0};
-    tl_key_in_slot(&table, context, "counter-ttl", visit->slot);
+    tl_key_in_slot(&table, all->client, "counter-ttl", all->per_slot ? tl_slot_of(visit->key) : 0);
     tl_resp_array(out, 3);
     tl_resp_bulk(out, tl_text("HGET"));
     tl_resp_bulk(out, tl_buffer_slice(&table));
@@ -184,11 +197,14 @@ static void ask_for_record(void *context, tl_buffer *out, const tl_visit *visit,
 tallis_status tl_own_spare_counters(tl_scan_connection *server, tl_visits visits,
                                     tallis_error *error)
 {
+    tables all = {server->client, has_slots(server->client)};
     tl_scan_renew_wait(server);
-    tl_visits_ask(visits, TL_QUESTION(HELPERS), ask_for_record, server->client,
+    tl_visits_ask(visits, TL_QUESTION(HELPERS), ask_for_record, &all,
                   &server->link.connection->out);
     tallis_status status =
         tl_visits_read(visits, TL_QUESTION(HELPERS), &server->link, &server->wait, error);
+    if (status == TALLIS_OK)
+        status = tl_visits_check(visits, TL_QUESTION(HELPERS), error);
     TL_EACH_OPEN (visit, visits) {
         if (tl_reply_type_of(visit->answers[HELPERS]) == TL_REPLY_BYTES)
             visit->verdict = TL_SPARED_AS_OWN;
