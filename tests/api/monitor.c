@@ -80,6 +80,16 @@ static void calls_are_counted_by_feature_and_status(void **state)
                      test_topology_is("single") || test_service_is(NULL) ? 100 : 0);
 }
 
+static void reading_a_history_counts_as_a_call_on_events(void **state)
+{
+    tallis_event_record record;
+    tallis_event_rejection rejection;
+    size_t count = 0;
+    assert_ok(tallis_event_log(*state, "n", &record, 1, &count, &test_error));
+    assert_ok(tallis_event_rejections(*state, "n", &rejection, 1, &count, &test_error));
+    assert_int_equal(metric(*state, "calls_total{feature=\"event\",status=\"ok\"}"), 2);
+}
+
 static void an_outage_shows(void **state)
 {
     (void)state;
@@ -101,6 +111,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         client_test(objects_are_listed_once_and_in_order),
         client_test(calls_are_counted_by_feature_and_status),
+        client_test(reading_a_history_counts_as_a_call_on_events),
         client_test(an_outage_shows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -119,6 +119,7 @@ static void release(tl_op *op)
 
 static const history_kind log_kind = {
     .kind = {.size = sizeof(history_op),
+             .feature = TL_FEATURE_EVENT,
              .script = &tl_script_event_history,
              .encode = encode,
              .decode = decode,
@@ -132,6 +133,7 @@ static const history_kind log_kind = {
 
 static const history_kind rejections_kind = {
     .kind = {.size = sizeof(history_op),
+             .feature = TL_FEATURE_EVENT,
              .script = &tl_script_event_history,
              .encode = encode,
              .decode = decode,
