@@ -63,6 +63,14 @@ void tl_handle_release(tl_handle *handle)
     destroy_if_unused(handle);
 }
 
+void tl_handle_lock_and_free(tl_handle *handle)
+{
+    tallis_client *client = handle->client;
+    tl_client_lock(client);
+    tl_handle_free(handle);
+    tl_client_unlock(client);
+}
+
 void tl_handle_lock_and_release(void *handle)
 {
     tallis_client *client = ((tl_handle *)handle)->client;

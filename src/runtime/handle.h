@@ -76,7 +76,8 @@ void tl_handle_free(tl_handle *handle);
 void tl_handle_retain(tl_handle *handle);
 void tl_handle_release(tl_handle *handle);
 
-/* tl_handle_release() for a caller without the mutex. It suits a subscription's `ended`. */
+/* For a caller without the mutex. The second suits a subscription's `ended`. */
+void tl_handle_lock_and_free(tl_handle *handle);
 void tl_handle_lock_and_release(void *handle);
 
 /* How a user's call on a handle begins; it is called without the mutex. It refuses NULL, a handle

@@ -209,6 +209,15 @@ static void complete(tl_work *work, const tallis_error *error)
                                        error ? NULL : ((list_work *)work)->result);
 }
 
+static void give(tl_work *work, tallis_status status, void *result)
+{
+    list_work *list = (list_work *)work;
+    if (status == TALLIS_OK) {
+        *(tallis_list **)result = list->result;
+        list->result = NULL;
+    }
+}
+
 static void destroy(tl_work *work)
 {
     list_work *list = (list_work *)work;
@@ -221,8 +230,10 @@ static void destroy(tl_work *work)
 }
 
 static const tl_work_type list_type = {.handle = TL_WORK_HANDLE(TL_WITH_COMPLETIONS),
+                                       .size = sizeof(list_work),
                                        .run = run,
                                        .complete = complete,
+                                       .give = give,
                                        .destroy = destroy};
 
 static tallis_status prepare(list_work *list, const tallis_client *client,
@@ -247,17 +258,13 @@ static tallis_status prepare(list_work *list, const tallis_client *client,
     return tl_scan_plan_set(&list->plan, client, OWN_KEYS_PATTERN, 0, 0, error);
 }
 
-static list_work *new_list(const tallis_client *client, const tallis_list_options *options,
-                           tallis_status *status, tallis_error *error)
+static tallis_status get(tallis_client *client, const tallis_list_options *options, tl_form form)
 {
-    list_work *list = calloc(1, sizeof *list);
-    *status = list ? prepare(list, client, options, error) : tl_fail_memory(error);
-    if (list && *status != TALLIS_OK) {
-        destroy(&list->work);
-        free(list);
-        return NULL;
-    }
-    return list;
+    tallis_status status;
+    list_work *list = tl_work_new(client, &list_type, &status, form.error);
+    if (list)
+        status = prepare(list, client, options, form.error);
+    return tl_work_perform(list, status, &form);
 }
 
 tallis_status tallis_list_get(tallis_client *client, const tallis_list_options *options,
@@ -266,31 +273,13 @@ tallis_status tallis_list_get(tallis_client *client, const tallis_list_options *
     if (!list)
         return tl_fail(error, TALLIS_INVALID, "the pointer for the list is NULL");
     *list = NULL;
-    tallis_status status;
-    list_work *running = new_list(client, options, &status, error);
-    if (!running)
-        return status;
-    status = tl_work_start_unless_cancelled(&running->work, client, &list_type, error);
-    if (status != TALLIS_OK)
-        return status;
-    status = tl_work_wait(&running->work, TL_NEVER, error);
-    tl_work_join(&running->work, NULL);
-    if (status == TALLIS_OK) {
-        *list = running->result;
-        running->result = NULL;
-    }
-    tl_work_free(&running->work);
-    return status;
+    return get(client, options, tl_blocking_with(NULL, list, error));
 }
 
 tallis_status tallis_list_get_async(tallis_client *client, const tallis_list_options *options,
                                     tallis_list_fn *callback, void *context, tallis_error *error)
 {
-    tallis_status status;
-    list_work *list = new_list(client, options, &status, error);
-    return list ? tl_work_submit(&list->work, client, &list_type, (tl_callback *)callback, context,
-                                 error)
-                : status;
+    return get(client, options, tl_async(callback, context, error));
 }
 
 void tallis_list_free(tallis_list *list)

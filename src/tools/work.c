@@ -133,27 +133,40 @@ void tl_work_destroy(tl_handle *handle)
     tl_eventfd_close(work->abort);
 }
 
-static void discard(tl_work *work)
+void *tl_work_new(tallis_client *client, const tl_work_type *type, tallis_status *status,
+                  tallis_error *error)
 {
-    tl_work_destroy(&work->handle);
-    free(work);
-}
-
-/* Registers the work, or frees it. */
-static tallis_status open_work(tl_work *work, tallis_client *client, const tl_work_type *type,
-                               tallis_error *error)
-{
+    *status = tl_client_check(client, error);
+    if (*status != TALLIS_OK)
+        return NULL;
+    tl_work *work = calloc(1, type->size);
+    if (!work) {
+        *status = tl_fail_memory(error);
+        return NULL;
+    }
     work->handle = (tl_handle){.type = &type->handle, .client = client};
     work->abort = -1;
     work->grace = (tl_timer){.fire = end_grace, .context = work};
-    tallis_status status = tallis_cancel_new(&work->token, error);
+    return work;
+}
+
+/* Registers the work if `status` is TALLIS_OK, and frees it if the result is not. */
+static tallis_status open_work(tl_work *work, tallis_status status, tallis_error *error)
+{
+    if (!work)
+        return status;
+    tallis_client *client = work->handle.client;
+    if (status == TALLIS_OK)
+        status = tallis_cancel_new(&work->token, error);
     if (status == TALLIS_OK)
         status = tl_eventfd_open(&work->abort, error);
     tl_client_lock(client);
     if (status == TALLIS_OK)
-        status = tl_handle_open(&work->handle, client, &type->handle, error);
-    if (status != TALLIS_OK)
-        discard(work);
+        status = tl_handle_open(&work->handle, client, work->handle.type, error);
+    if (status != TALLIS_OK) {
+        tl_work_destroy(&work->handle);
+        free(work);
+    }
     tl_client_unlock(client);
     return status;
 }
@@ -176,22 +189,10 @@ static tallis_status launch(tl_work *work, bool completes, tallis_status status,
     return status;
 }
 
-tallis_status tl_work_start(tl_work *work, tallis_client *client, const tl_work_type *type,
-                            tallis_error *error)
+tallis_status tl_work_start(void *made, tallis_status status, tallis_error *error)
 {
-    tallis_status status = open_work(work, client, type, error);
-    return status == TALLIS_OK ? launch(work, false, status, error) : status;
-}
-
-tallis_status tl_work_start_unless_cancelled(tl_work *work, tallis_client *client,
-                                             const tl_work_type *type, tallis_error *error)
-{
-    tallis_status status = open_work(work, client, type, error);
-    if (status != TALLIS_OK)
-        return status;
-    if (tallis_cancel_fired(tl_cancel_in_use()))
-        status = tl_fail(error, TALLIS_CANCELLED, "the call was cancelled");
-    return launch(work, false, status, error);
+    status = open_work(made, status, error);
+    return status == TALLIS_OK ? launch(made, false, status, error) : status;
 }
 
 static tl_op *end_if_over(tl_wait *wait)
@@ -246,16 +247,49 @@ static void ignore(void *context, const tallis_error *error)
     (void)error;
 }
 
-tallis_status tl_work_submit(tl_work *work, tallis_client *client, const tl_work_type *type,
-                             tl_callback *callback, void *context, tallis_error *error)
+static tallis_status submit(tl_work *work, const tl_form *form)
 {
-    work->callback = callback;
-    work->context = context;
-    tallis_status status = open_work(work, client, type, error);
+    work->callback = form->callback;
+    work->context = form->context;
+    tallis_status status =
+        wait_for(work, &cancelling, TL_NEVER, tl_async(ignore, NULL, form->error));
+    return launch(work, true, status, form->error);
+}
+
+static tallis_status wait_and_report(tl_work *work, tallis_error *error)
+{
+    tl_time interval = type_of(work)->report_interval;
+    if (interval == 0)
+        return tl_work_wait(work, TL_NEVER, error);
+    tallis_error result = {0};
+    tallis_status status;
+    while ((status = tl_work_wait(work, tl_now() + interval, &result)) == TALLIS_TIMED_OUT)
+        type_of(work)->report(work);
+    return status == TALLIS_OK ? TALLIS_OK : tl_fail_as(error, &result);
+}
+
+static tallis_status block(tl_work *work, const tl_form *form)
+{
+    tallis_status status = TALLIS_OK;
+    if (tallis_cancel_fired(tl_cancel_in_use()))
+        status = tl_fail(form->error, TALLIS_CANCELLED, "the call was cancelled");
+    status = launch(work, false, status, form->error);
     if (status != TALLIS_OK)
         return status;
-    status = wait_for(work, &cancelling, TL_NEVER, tl_async(ignore, NULL, error));
-    return launch(work, true, status, error);
+    status = wait_and_report(work, form->error);
+    tl_work_join(work, NULL);
+    if (form->result)
+        type_of(work)->give(work, status, form->result);
+    tl_handle_lock_and_free(&work->handle);
+    return status;
+}
+
+tallis_status tl_work_perform(void *made, tallis_status status, const tl_form *form)
+{
+    status = open_work(made, status, form->error);
+    if (status != TALLIS_OK)
+        return status;
+    return form->blocks ? block(made, form) : submit(made, form);
 }
 
 tallis_status tl_work_join(tl_work *work, tallis_error *error)
@@ -270,14 +304,6 @@ tallis_status tl_work_join(tl_work *work, tallis_error *error)
     announce(work);
     tl_client_unlock(client);
     return work->result.status == TALLIS_OK ? TALLIS_OK : tl_fail_as(error, &work->result);
-}
-
-void tl_work_free(tl_work *work)
-{
-    tallis_client *client = work->handle.client;
-    tl_client_lock(client);
-    tl_handle_free(&work->handle);
-    tl_client_unlock(client);
 }
 
 tallis_status tl_work_hand_back(tl_work *work, tl_callback *callback, void *context,

@@ -15,6 +15,7 @@ typedef struct tl_work tl_work;
 
 typedef struct tl_work_type {
     tl_handle_type handle; /* from TL_WORK_HANDLE() */
+    size_t size;           /* of the tool's struct */
 
     /* Does the work, without the mutex. It returns soon after tl_work_is_stopping() turns true. */
     tallis_status (*run)(tl_work *work, tallis_error *error);
@@ -23,6 +24,10 @@ typedef struct tl_work_type {
      * may be NULL. The second calls work->callback when asynchronous work has finished. */
     void (*report)(tl_work *work);
     void (*complete)(tl_work *work, const tallis_error *error);
+
+    /* Hands the result to a blocking caller, whose wait for the work has ended with `status`. */
+    void (*give)(tl_work *work, tallis_status status, void *result);
+    tl_time report_interval; /* if not 0, a blocking caller runs `report` itself, so often */
 
     /* Frees what the tool's struct owns. May be NULL. */
     void (*destroy)(tl_work *work);
@@ -35,7 +40,7 @@ typedef struct tl_work_type {
         .destroy = tl_work_destroy                                                                 \
     }
 
-/* Embedded at the start of the tool's struct, which is zeroed and comes from malloc(). */
+/* Embedded at the start of the tool's struct. */
 struct tl_work {
     tl_handle handle;
     tallis_cancel *token; /* fires when the work is to stop, and so ends its own waits */
@@ -55,17 +60,18 @@ struct tl_work {
     tl_waiters waiters;
 };
 
-/* Each of these three takes over work that has not been opened, and frees it if it cannot start it.
+/* Makes the tool's zeroed struct. Returns NULL, with *status set, for a client that cannot be used
+ * or if there is no memory. */
+void *tl_work_new(tallis_client *client, const tl_work_type *type, tallis_status *status,
+                  tallis_error *error);
+
+/* Both take over new work, as tl_perform() takes an op: `status` says whether it was made and
+ * prepared, and if it was not, the work may be NULL and is only freed.
  *
- * After the first, the work is the caller's to end with tl_work_join() or tl_work_hand_back(). The
- * second does not start work whose thread's cancel token has fired, and is otherwise the same. The
- * third heeds that token until the end, then calls `complete` and frees the work. */
-tallis_status tl_work_start(tl_work *work, tallis_client *client, const tl_work_type *type,
-                            tallis_error *error);
-tallis_status tl_work_start_unless_cancelled(tl_work *work, tallis_client *client,
-                                             const tl_work_type *type, tallis_error *error);
-tallis_status tl_work_submit(tl_work *work, tallis_client *client, const tl_work_type *type,
-                             tl_callback *callback, void *context, tallis_error *error);
+ * The first runs it to its end in the caller's form, heeds the thread's cancel token, and frees it.
+ * After the second, the work is the caller's to end with tl_work_join() or tl_work_hand_back(). */
+tallis_status tl_work_perform(void *made, tallis_status status, const tl_form *form);
+tallis_status tl_work_start(void *made, tallis_status status, tallis_error *error);
 
 /* Each waits for the work to finish and gives its result, or TALLIS_TIMED_OUT or TALLIS_CANCELLED,
  * after which the work goes on. */
@@ -74,9 +80,8 @@ tallis_status tl_work_wait_async(tl_work *work, tl_time deadline, tallis_done_fn
                                  void *context, tallis_error *error);
 
 /* Stops the work, blocks until it has finished and gives its result. No report starts afterwards.
- * The caller reads what else it needs and then calls tl_work_free(). */
+ * The caller reads what else it needs and then frees the handle. */
 tallis_status tl_work_join(tl_work *work, tallis_error *error);
-void tl_work_free(tl_work *work);
 
 /* Stops the work without blocking. When it has finished, `complete` is called and it is freed. */
 tallis_status tl_work_hand_back(tl_work *work, tl_callback *callback, void *context,

@@ -150,6 +150,15 @@ static void complete(tl_work *work, const tallis_error *error)
                                         error ? NULL : ((audit_work *)work)->result);
 }
 
+static void give(tl_work *work, tallis_status status, void *result)
+{
+    audit_work *audit = (audit_work *)work;
+    if (status == TALLIS_OK) {
+        *(tallis_audit **)result = audit->result;
+        audit->result = NULL;
+    }
+}
+
 static void destroy(tl_work *work)
 {
     audit_work *audit = (audit_work *)work;
@@ -159,9 +168,12 @@ static void destroy(tl_work *work)
 }
 
 static const tl_work_type audit_type = {.handle = TL_WORK_HANDLE(TL_WITH_COMPLETIONS),
+                                        .size = sizeof(audit_work),
                                         .run = run,
                                         .report = report,
                                         .complete = complete,
+                                        .give = give,
+                                        .report_interval = PROGRESS_INTERVAL,
                                         .destroy = destroy};
 
 static tallis_status prepare(audit_work *audit, const tallis_client *client,
@@ -184,17 +196,16 @@ static tallis_status prepare(audit_work *audit, const tallis_client *client,
     return tl_scan_plan_set(&audit->plan, client, given->match, given->threads, given->rate, error);
 }
 
-static audit_work *new_audit(const tallis_client *client, const tallis_audit_options *options,
-                             tallis_status *status, tallis_error *error)
+static tallis_status perform(tallis_client *client, const tallis_audit_options *options,
+                             tl_form form)
 {
-    audit_work *audit = calloc(1, sizeof *audit);
-    *status = audit ? prepare(audit, client, options, error) : tl_fail_memory(error);
-    if (audit && *status != TALLIS_OK) {
-        destroy(&audit->work);
-        free(audit);
-        return NULL;
+    tallis_status status;
+    audit_work *audit = tl_work_new(client, &audit_type, &status, form.error);
+    if (audit) {
+        status = prepare(audit, client, options, form.error);
+        audit->reports = !form.blocks && audit->options.on_progress;
     }
-    return audit;
+    return tl_work_perform(audit, status, &form);
 }
 
 tallis_status tallis_audit_run(tallis_client *client, const tallis_audit_options *options,
@@ -204,39 +215,13 @@ tallis_status tallis_audit_run(tallis_client *client, const tallis_audit_options
         return tl_fail(error, TALLIS_INVALID, "the pointer for the audit is NULL");
     *audit = NULL;
     TL_DEFER_CANCELLATION();
-    tallis_status status;
-    audit_work *running = new_audit(client, options, &status, error);
-    if (!running)
-        return status;
-    tl_work *work = &running->work;
-    status = tl_work_start_unless_cancelled(work, client, &audit_type, error);
-    if (status != TALLIS_OK)
-        return status;
-
-    /* This thread makes the reports itself. */
-    tallis_error failure;
-    while ((status = tl_work_wait(work, tl_now() + PROGRESS_INTERVAL, &failure)) ==
-           TALLIS_TIMED_OUT)
-        report(work);
-    tl_work_join(work, NULL);
-    if (status == TALLIS_OK) {
-        *audit = running->result;
-        running->result = NULL;
-    }
-    tl_work_free(work);
-    return status == TALLIS_OK ? TALLIS_OK : tl_fail_as(error, &failure);
+    return perform(client, options, tl_blocking_with(NULL, audit, error));
 }
 
 tallis_status tallis_audit_run_async(tallis_client *client, const tallis_audit_options *options,
                                      tallis_audit_fn *callback, void *context, tallis_error *error)
 {
-    tallis_status status;
-    audit_work *audit = new_audit(client, options, &status, error);
-    if (!audit)
-        return status;
-    audit->reports = audit->options.on_progress != NULL;
-    return tl_work_submit(&audit->work, client, &audit_type, (tl_callback *)callback, context,
-                          error);
+    return perform(client, options, tl_async(callback, context, error));
 }
 
 void tallis_audit_free(tallis_audit *audit)

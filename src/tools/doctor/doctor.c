@@ -264,6 +264,7 @@ static void destroy(tl_work *work)
 }
 
 static const tl_work_type doctor_type = {.handle = TL_WORK_HANDLE(TL_WITH_COMPLETIONS),
+                                         .size = sizeof(doctor_work),
                                          .run = run,
                                          .complete = complete,
                                          .destroy = destroy};
@@ -272,18 +273,15 @@ static tallis_status submit(tallis_client *client, bool tries_features,
                             tallis_doctor_fn *on_finding, tallis_int_fn *callback, void *context,
                             tallis_error *error)
 {
-    tallis_status status = tl_client_check(client, error);
-    if (status != TALLIS_OK)
+    tallis_status status;
+    doctor_work *doctor = tl_work_new(client, &doctor_type, &status, error);
+    if (!doctor)
         return status;
     if (!callback)
-        return tl_fail(error, TALLIS_INVALID, "the callback is NULL");
-    doctor_work *doctor = calloc(1, sizeof *doctor);
-    if (!doctor)
-        return tl_fail_memory(error);
+        status = tl_fail(error, TALLIS_INVALID, "the callback is NULL");
     doctor->tries_features = tries_features;
     doctor->on_finding = on_finding;
-    return tl_work_submit(&doctor->work, client, &doctor_type, (tl_callback *)callback, context,
-                          error);
+    return tl_work_perform(doctor, status, &tl_async(callback, context, error));
 }
 
 tallis_status tallis_doctor_run_async(tallis_client *client, tallis_doctor_fn *on_finding,

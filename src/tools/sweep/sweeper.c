@@ -197,6 +197,12 @@ static void complete(tl_work *work, const tallis_error *error)
                                              &((const tallis_sweeper *)work)->progress);
 }
 
+static void give(tl_work *work, tallis_status status, void *progress)
+{
+    (void)status;
+    tallis_sweep_progress_get((tallis_sweeper *)work, progress);
+}
+
 static void destroy(tl_work *work)
 {
     tallis_sweeper *sweeper = (tallis_sweeper *)work;
@@ -205,9 +211,11 @@ static void destroy(tl_work *work)
 }
 
 static const tl_work_type sweeper_type = {.handle = TL_WORK_HANDLE(TL_SEPARATELY),
+                                          .size = sizeof(tallis_sweeper),
                                           .run = run,
                                           .report = report,
                                           .complete = complete,
+                                          .give = give,
                                           .destroy = destroy};
 
 /* Sweeps share a lock if they do the same to the same keys, at whatever pace. */
@@ -251,29 +259,16 @@ static tallis_status prepare(tallis_sweeper *sweeper, tallis_client *client,
     return status;
 }
 
-static tallis_sweeper *new_sweeper(tallis_client *client, const tallis_sweep_options *options,
-                                   bool may_repeat, tallis_status *status, tallis_error *error)
-{
-    tallis_sweeper *sweeper = calloc(1, sizeof *sweeper);
-    *status =
-        sweeper ? prepare(sweeper, client, options, may_repeat, error) : tl_fail_memory(error);
-    if (sweeper && *status != TALLIS_OK) {
-        destroy(&sweeper->work);
-        free(sweeper);
-        return NULL;
-    }
-    return sweeper;
-}
-
 tallis_status tallis_sweep_start(tallis_client *client, const tallis_sweep_options *options,
                                  tallis_sweeper **sweeper, tallis_error *error)
 {
     if (!sweeper)
         return tl_fail(error, TALLIS_INVALID, "the pointer for the sweeper is NULL");
     tallis_status status;
-    tallis_sweeper *made = new_sweeper(client, options, true, &status, error);
+    tallis_sweeper *made = tl_work_new(client, &sweeper_type, &status, error);
     if (made)
-        status = tl_work_start(&made->work, client, &sweeper_type, error);
+        status = prepare(made, client, options, true, error);
+    status = tl_work_start(made, status, error);
     *sweeper = status == TALLIS_OK ? made : NULL;
     return status;
 }
@@ -334,7 +329,7 @@ tallis_status tallis_sweep_stop(tallis_sweeper *sweeper, tallis_sweep_progress *
         return status;
     status = tl_work_join(&sweeper->work, error);
     tallis_sweep_progress_get(sweeper, progress);
-    tl_work_free(&sweeper->work);
+    tl_handle_lock_and_free(&sweeper->work.handle);
     return status;
 }
 
@@ -344,28 +339,26 @@ tallis_status tallis_sweep_stop_async(tallis_sweeper *sweeper, tallis_sweep_pass
     return tl_work_hand_back((tl_work *)sweeper, (tl_callback *)callback, context, error);
 }
 
+static tallis_status sweep_once(tallis_client *client, const tallis_sweep_options *options,
+                                tl_form form)
+{
+    tallis_status status;
+    tallis_sweeper *sweeper = tl_work_new(client, &sweeper_type, &status, form.error);
+    if (sweeper)
+        status = prepare(sweeper, client, options, false, form.error);
+    return tl_work_perform(sweeper, status, &form);
+}
+
 tallis_status tallis_sweep_run(tallis_client *client, const tallis_sweep_options *options,
                                tallis_sweep_progress *progress, tallis_error *error)
 {
-    tallis_status status;
-    tallis_sweeper *sweeper = new_sweeper(client, options, false, &status, error);
-    if (sweeper)
-        status = tl_work_start_unless_cancelled(&sweeper->work, client, &sweeper_type, error);
-    if (status == TALLIS_OK)
-        status = tl_work_wait(&sweeper->work, TL_NEVER, error);
-    else
-        sweeper = NULL;
-    tallis_sweep_stop(sweeper, progress, NULL);
-    return status;
+    tallis_sweep_progress_get(NULL, progress); /* stands if the sweep does not start */
+    return sweep_once(client, options, tl_blocking_with(NULL, progress, error));
 }
 
 tallis_status tallis_sweep_run_async(tallis_client *client, const tallis_sweep_options *options,
                                      tallis_sweep_pass_fn *callback, void *context,
                                      tallis_error *error)
 {
-    tallis_status status;
-    tallis_sweeper *sweeper = new_sweeper(client, options, false, &status, error);
-    return sweeper ? tl_work_submit(&sweeper->work, client, &sweeper_type, (tl_callback *)callback,
-                                    context, error)
-                   : status;
+    return sweep_once(client, options, tl_async(callback, context, error));
 }

@@ -138,23 +138,28 @@ static void complete(tl_work *work, const tallis_error *error)
     ((tallis_undo_fn *)work->callback)(work->context, error, &((undo_work *)work)->totals);
 }
 
-static const tl_work_type undo_type = {
-    .handle = TL_WORK_HANDLE(TL_WITH_COMPLETIONS), .run = run, .complete = complete};
-
-static undo_work *new_undo(const tallis_client *client, const char *path, tallis_status *status,
-                           tallis_error *error)
+static void give(tl_work *work, tallis_status status, void *totals)
 {
-    undo_work prepared = {.totals.size = sizeof prepared.totals};
-    *status = tl_client_check(client, error);
-    if (*status == TALLIS_OK)
-        *status = path ? tl_undo_path(prepared.path, path, error)
-                       : tl_fail(error, TALLIS_INVALID, "the undo file's path is NULL");
-    undo_work *undo = *status == TALLIS_OK ? malloc(sizeof *undo) : NULL;
-    if (undo)
-        *undo = prepared;
-    else if (*status == TALLIS_OK)
-        *status = tl_fail_memory(error);
-    return undo;
+    (void)status;
+    *(tallis_undo_totals *)totals = ((undo_work *)work)->totals;
+}
+
+static const tl_work_type undo_type = {.handle = TL_WORK_HANDLE(TL_WITH_COMPLETIONS),
+                                       .size = sizeof(undo_work),
+                                       .run = run,
+                                       .complete = complete,
+                                       .give = give};
+
+static tallis_status perform(tallis_client *client, const char *path, tl_form form)
+{
+    tallis_status status;
+    undo_work *undo = tl_work_new(client, &undo_type, &status, form.error);
+    if (undo) {
+        undo->totals.size = sizeof undo->totals;
+        status = path ? tl_undo_path(undo->path, path, form.error)
+                      : tl_fail(form.error, TALLIS_INVALID, "the undo file's path is NULL");
+    }
+    return tl_work_perform(undo, status, &form);
 }
 
 tallis_status tallis_sweep_undo(tallis_client *client, const char *path, tallis_undo_totals *totals,
@@ -162,15 +167,8 @@ tallis_status tallis_sweep_undo(tallis_client *client, const char *path, tallis_
 {
     tallis_undo_totals done = {0};
     tallis_status status = tl_sized_check(totals, error);
-    undo_work *undo = status == TALLIS_OK ? new_undo(client, path, &status, error) : NULL;
-    if (undo)
-        status = tl_work_start_unless_cancelled(&undo->work, client, &undo_type, error);
-    if (undo && status == TALLIS_OK) {
-        status = tl_work_wait(&undo->work, TL_NEVER, error);
-        tl_work_join(&undo->work, NULL);
-        done = undo->totals;
-        tl_work_free(&undo->work);
-    }
+    if (status == TALLIS_OK)
+        status = perform(client, path, tl_blocking_with(NULL, &done, error));
     if (totals)
         tl_sized_write(totals, &done, sizeof done);
     return status;
@@ -179,9 +177,5 @@ tallis_status tallis_sweep_undo(tallis_client *client, const char *path, tallis_
 tallis_status tallis_sweep_undo_async(tallis_client *client, const char *path,
                                       tallis_undo_fn *callback, void *context, tallis_error *error)
 {
-    tallis_status status;
-    undo_work *undo = new_undo(client, path, &status, error);
-    return undo ? tl_work_submit(&undo->work, client, &undo_type, (tl_callback *)callback, context,
-                                 error)
-                : status;
+    return perform(client, path, tl_async(callback, context, error));
 }
