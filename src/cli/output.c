@@ -45,18 +45,19 @@ void cli_print_named(cli_call *call, const char *name, const char *field, int64_
         cli_print_int(call, number);
 }
 
-void cli_print_deleted(cli_call *call, const char *name, bool deleted)
+void cli_print_outcome(cli_call *call, const char *name, const char *field, bool answer)
 {
     if (call->json)
-        cli_print_json(call, json_pack("{so sb}", "name", cli_json_text(name), "deleted", deleted));
+        cli_print_json(call, json_pack("{so sb}", "name", cli_json_text(name), field, answer));
 }
 
-void cli_print_bytes(cli_call *call, const void *data, size_t size)
+void cli_print_payload(cli_call *call, const void *data, size_t size)
 {
     if (call->terminal)
         cli_print_escaped(call, data, size);
     else
         put(call, data, size);
+    put(call, "\n", 1);
 }
 
 void cli_print_escaped(cli_call *call, const void *data, size_t size)

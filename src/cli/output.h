@@ -18,11 +18,12 @@ void cli_print_int(cli_call *call, int64_t number);
 /* Prints the bare number, or {"name": NAME, FIELD: NUMBER} under --json. */
 void cli_print_named(cli_call *call, const char *name, const char *field, int64_t number);
 
-/* Prints nothing, or {"name": NAME, "deleted": DELETED} under --json. */
-void cli_print_deleted(cli_call *call, const char *name, bool deleted);
+/* Prints nothing, or {"name": NAME, FIELD: ANSWER} under --json. */
+void cli_print_outcome(cli_call *call, const char *name, const char *field, bool answer);
 
-/* Prints a payload: byte for byte into a pipe or a file, and escaped on a terminal. */
-void cli_print_bytes(cli_call *call, const void *data, size_t size);
+/* Prints a payload and a newline: byte for byte into a pipe or a file, and escaped on a terminal.
+ */
+void cli_print_payload(cli_call *call, const void *data, size_t size);
 
 /* Prints a name with control characters and broken UTF-8 as \xNN, so that it stays on its line. */
 void cli_print_escaped(cli_call *call, const void *data, size_t size);

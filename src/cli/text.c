@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <time.h>
 #include <unistd.h>
 
 size_t cli_character_size(const char *text, size_t size)
@@ -69,6 +70,15 @@ cli_duration cli_duration_of(int64_t time_ms)
     }
     (void)snprintf(shown.text, sizeof shown.text, "%gs", (double)time_ms / 1000);
     return shown;
+}
+
+cli_time cli_time_of(int64_t time_ms)
+{
+    cli_time shown;
+    struct tm utc;
+    time_t seconds = (time_t)(time_ms / 1000);
+    bool fits = gmtime_r(&seconds, &utc) && strftime(shown.text, sizeof shown.text, "%FT%TZ", &utc);
+    return fits ? shown : (cli_time){"?"};
 }
 
 bool cli_is_capable_terminal(int descriptor)

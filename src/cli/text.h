@@ -19,6 +19,13 @@ typedef struct cli_duration {
  * largest units, as in "29d10h". */
 cli_duration cli_duration_of(int64_t time_ms);
 
+typedef struct cli_time {
+    char text[sizeof "2000-01-01T00:00:00Z"];
+} cli_time;
+
+/* A Unix time in that form, or "?" if it does not fit. */
+cli_time cli_time_of(int64_t time_ms);
+
 /* Whether the descriptor is a terminal that understands escape sequences. */
 bool cli_is_capable_terminal(int descriptor);
 

@@ -50,8 +50,7 @@ static tallis_status run_get(cli_call *call, tallis_error *error)
     if (status == TALLIS_OK && call->json) {
         print_as_json(call, entry);
     } else if (status == TALLIS_OK) {
-        cli_print_bytes(call, entry->value, entry->value_size);
-        cli_printf(call, "\n");
+        cli_print_payload(call, entry->value, entry->value_size);
     }
     tallis_entry_free(entry);
     return status;

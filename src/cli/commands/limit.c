@@ -400,8 +400,8 @@ static tallis_status run_reset(cli_call *call, tallis_error *error)
         status = tallis_limit_reset(call->client, name, error);
     if (status == TALLIS_OK && was_empty)
         cli_say("limiter '%s' had nothing to reset", name);
-    if (status == TALLIS_OK && call->json)
-        cli_print_json(call, json_pack("{so sb}", "name", cli_json_text(name), "reset", true));
+    if (status == TALLIS_OK)
+        cli_print_outcome(call, name, "reset", true);
     return status;
 }
 

@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "guard/guard.h"
 #include "monitor/monitor.h"
+#include "text.h"
 
 enum {
     EXIT_FAILED = 125,
@@ -163,12 +163,7 @@ static const char *form_of(const tallis_lock_info *info)
 
 static void print_last_run(cli_call *call, const tallis_lock_info *info)
 {
-    time_t began = (time_t)(info->last_run_ms / 1000);
-    struct tm parts;
-    char text[32] = "";
-    if (gmtime_r(&began, &parts))
-        (void)strftime(text, sizeof text, "%Y-%m-%dT%H:%M:%SZ", &parts);
-    cli_printf(call, "last run    %s by ", text);
+    cli_printf(call, "last run    %s by ", cli_time_of(info->last_run_ms).text);
     cli_print_escaped(call, info->last_runner, strlen(info->last_runner));
     cli_printf(call, "\n");
 }
@@ -226,8 +221,8 @@ static tallis_status run_break(cli_call *call, tallis_error *error)
 {
     const char *name = call->operands[0];
     tallis_status status = tallis_lock_break(call->client, name, error);
-    if (status == TALLIS_OK && call->json)
-        cli_print_json(call, json_pack("{so sb}", "name", cli_json_text(name), "broken", true));
+    if (status == TALLIS_OK)
+        cli_print_outcome(call, name, "broken", true);
     return status;
 }
 
@@ -235,8 +230,8 @@ static tallis_status run_forget(cli_call *call, tallis_error *error)
 {
     const char *name = call->operands[0];
     tallis_status status = tallis_lock_forget(call->client, name, error);
-    if (status == TALLIS_OK && call->json)
-        cli_print_json(call, json_pack("{so sb}", "name", cli_json_text(name), "forgotten", true));
+    if (status == TALLIS_OK)
+        cli_print_outcome(call, name, "forgotten", true);
     return status;
 }
 

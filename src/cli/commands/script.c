@@ -48,8 +48,7 @@ static void print_lines(cli_call *call, const tallis_reply *reply) /* NOLINT(mis
     } else if (reply->type == TALLIS_REPLY_INTEGER) {
         cli_print_int(call, reply->integer);
     } else {
-        cli_print_bytes(call, reply->text, reply->size);
-        cli_printf(call, "\n");
+        cli_print_payload(call, reply->text, reply->size);
     }
 }
 

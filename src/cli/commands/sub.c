@@ -37,8 +37,7 @@ typedef struct listener {
 static void print_published(cli_call *call, const tallis_message *message)
 {
     if (!call->json) {
-        cli_print_bytes(call, message->payload, message->payload_size);
-        cli_printf(call, "\n");
+        cli_print_payload(call, message->payload, message->payload_size);
         return;
     }
     json_t *object = json_pack("{ss}", "type", "message");

@@ -203,7 +203,7 @@ static tallis_status run_delete(cli_call *call, tallis_error *error)
         group ? tallis_topic_group_delete(call->client, topic, group, &deleted, error)
               : tallis_topic_delete(call->client, topic, &deleted, error);
     if (status == TALLIS_OK)
-        cli_print_deleted(call, topic, deleted);
+        cli_print_outcome(call, topic, "deleted", deleted);
     return status;
 }
 

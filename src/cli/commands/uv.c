@@ -169,7 +169,7 @@ static tallis_status run_delete(cli_call *call, tallis_error *error)
     bool deleted = false;
     tallis_status status = tallis_uv_delete(call->client, call->operands[0], &deleted, error);
     if (status == TALLIS_OK)
-        cli_print_deleted(call, call->operands[0], deleted);
+        cli_print_outcome(call, call->operands[0], "deleted", deleted);
     return status;
 }
 

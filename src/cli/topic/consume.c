@@ -75,8 +75,7 @@ void cli_topic_print(cli_call *call, const tallis_topic_message *message)
         cli_print_escaped(call, message->key, message->key_size);
         cli_printf(call, "\t");
     }
-    cli_print_bytes(call, message->payload, message->payload_size);
-    cli_printf(call, "\n");
+    cli_print_payload(call, message->payload, message->payload_size);
 }
 
 /* Returns false, and keeps the messages, if the output has failed. */
