@@ -35,6 +35,12 @@ static inline tallis_status tl_fail_as(tallis_error *error, const tallis_error *
     return cause->status;
 }
 
+/* What a callback gets for a result that was kept: the result if it is a failure, or else NULL. */
+static inline const tallis_error *tl_failure_in(const tallis_error *result)
+{
+    return result->status == TALLIS_OK ? NULL : result;
+}
+
 /* The static text of an errno value. */
 const char *tl_errno_text(int number);
 

@@ -26,6 +26,11 @@ void tl_decode_nothing(const tl_group *group, tl_unpack *result)
     (void)result;
 }
 
+void tl_decode_int(const tl_group *group, tl_unpack *result)
+{
+    group->first->value = tl_unpack_int(result);
+}
+
 void tl_read_and_keep(const tl_group *group, tl_reply **replies, size_t count)
 {
     (void)count;

@@ -16,6 +16,9 @@ void tl_encode_key(const tl_group *group, tl_request *request);
 /* A `decode` for a script whose success says it all. */
 void tl_decode_nothing(const tl_group *group, tl_unpack *result);
 
+/* A `decode` for a script that gives one integer, which becomes the op's value. */
+void tl_decode_int(const tl_group *group, tl_unpack *result);
+
 /* A `notify` for a tallis_done_fn. */
 void tl_notify_done(tl_op *op, const tallis_error *error);
 

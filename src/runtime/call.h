@@ -65,6 +65,11 @@ tallis_status tl_submit_or_launch(tl_op *op, tl_callback *callback, void *contex
  * it has, and waits for them when it closes. */
 void tl_launch(tl_op *op, void (*finish)(tl_op *op));
 
+/* For the `encode` or `decode` of an op that may add to a schedule of keys that expire without a
+ * TTL (engine/expiring.h). It starts to delete those that are due, in the background, unless the
+ * client has just done so. Closing the client waits for it. */
+void tl_clean_up_soon(const tl_op *op);
+
 /* Runs the op as tl_call() does, and frees it. */
 tallis_status tl_call_done(tl_op *op, tallis_error *error);
 

@@ -7,6 +7,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/task.h"
+#include "base/zone.h"
 #include "route/router.h"
 
 /* Refuses a NULL client, one that was inherited through fork(), and one that has closed. */
@@ -23,6 +24,11 @@ tl_slice tl_client_id(const tallis_client *client);
 /* Whether keys in different slots need separate ops, as on a Cluster or a sharded database. Known
  * by the time any kind's function runs. */
 bool tl_client_is_cluster(const tallis_client *client);
+
+/* Gives a time zone, which lasts until the client closes. NULL means UTC. Only the first call for a
+ * name reads a file. */
+tallis_status tl_client_zone(tallis_client *client, const char *name, const tl_zone **zone,
+                             tallis_error *error);
 
 /* Whether the program has an event loop, so that only a blocking call may block. */
 bool tl_client_has_event_loop(const tallis_client *client);

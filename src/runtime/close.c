@@ -128,7 +128,7 @@ static void conclude(tallis_client *client, bool releases_first)
     if (releases_first)
         release(client);
     if (callback)
-        callback(context, result.status == TALLIS_OK ? NULL : &result);
+        callback(context, tl_failure_in(&result));
 }
 
 /* The client whose last callback has run in this thread's dispatch, which then releases it. */

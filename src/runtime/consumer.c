@@ -242,7 +242,7 @@ static void proceed(tl_consumer *consumer)
     tl_drain *drain = NULL;
     while ((drain = (tl_drain *)consumer->drains.first) && consumer->steps == 0 &&
            drain->discovery <= consumer->discovery.finished)
-        tl_wait_end(&drain->wait, drain->failure.status == TALLIS_OK ? NULL : &drain->failure);
+        tl_wait_end(&drain->wait, tl_failure_in(&drain->failure));
 }
 
 void tl_consumer_wake(tl_consumer *consumer)

@@ -39,7 +39,7 @@ static bool deliver(tl_handle *handle)
     tallis_done_fn *callback = request->callback;
     request->callback = NULL;
     if (callback)
-        callback(request->context, request->result.status == TALLIS_OK ? NULL : &request->result);
+        callback(request->context, tl_failure_in(&request->result));
     return callback != NULL;
 }
 

@@ -118,6 +118,19 @@ void tl_handle_launch(tl_handle *handle, tl_op *op, void (*finish)(tl_handle *ha
     tl_launch(op, finish_op);
 }
 
+bool tl_handle_launch_alone(tl_op *op, void (*finish)(tl_handle *handle, tl_op *op))
+{
+    static const tl_handle_type type = {0};
+    tl_handle *handle = calloc(1, sizeof *handle);
+    if (!handle || tl_handle_open(handle, tl_op_client(op), &type, NULL) != TALLIS_OK) {
+        free(handle);
+        return false;
+    }
+    tl_handle_launch(handle, op, finish);
+    tl_handle_free(handle);
+    return true;
+}
+
 static void post(tl_handle *handle)
 {
     tallis_client *client = handle->client;

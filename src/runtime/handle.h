@@ -93,6 +93,10 @@ bool tl_handle_lock_to_free(tl_handle *handle);
 /* Launches an op, and retains the handle until `finish` has had it. The op is freed after that. */
 void tl_handle_launch(tl_handle *handle, tl_op *op, void (*finish)(tl_handle *handle, tl_op *op));
 
+/* The same for an op that belongs to no handle. It gets one of its own, so that closing waits for
+ * it. Returns false, and leaves the op to the caller, if there can be none. */
+bool tl_handle_launch_alone(tl_op *op, void (*finish)(tl_handle *handle, tl_op *op));
+
 /* Has `deliver` run soon. */
 void tl_handle_notify(tl_handle *handle);
 

@@ -26,7 +26,7 @@ static void complete(tl_task *task)
 {
     tl_wait *wait = TL_CONTAINER_OF(tl_wait, completion, task);
     tallis_client *client = wait->handle.client;
-    const tallis_error *failure = wait->result.status == TALLIS_OK ? NULL : &wait->result;
+    const tallis_error *failure = tl_failure_in(&wait->result);
     if (wait->callback && type_of(wait)->notify)
         type_of(wait)->notify(wait, failure);
     else if (wait->callback)
@@ -310,7 +310,7 @@ static tallis_status unlock_and_block(tl_wait *wait, tallis_client *client,
     await_end(wait, client);
     status = wait->result.status == TALLIS_OK ? TALLIS_OK : tl_fail_as(error, &wait->result);
     if (status != TALLIS_OK)
-        tl_wait_free(wait);
+        tl_handle_lock_and_free(&wait->handle);
     return status;
 }
 
@@ -386,14 +386,6 @@ tallis_status tl_wait_on(tl_handle *subject, tl_waiters *waiters, const tl_wait_
         return status;
     if (form.result)
         memcpy(form.result, &wait->taken, sizeof wait->taken);
-    tl_wait_free(wait);
+    tl_handle_lock_and_free(&wait->handle);
     return TALLIS_OK;
-}
-
-void tl_wait_free(tl_wait *wait)
-{
-    tallis_client *client = wait->handle.client;
-    tl_client_lock(client);
-    tl_handle_free(&wait->handle);
-    tl_client_unlock(client);
 }

@@ -86,7 +86,7 @@ struct tl_wait {
 /* Each of these three is called without the mutex, and takes over a wait that has not been opened.
  *
  * tl_wait_block() makes the first try on this thread, and returns when the wait has ended. After
- * TALLIS_OK the caller reads its results and frees it with tl_wait_free(); after a failure it is
+ * TALLIS_OK the caller reads its results and frees its handle; after a failure it is
  * gone. tl_wait_submit() calls `notify` later, unless it fails or `callback` is NULL. Both heed the
  * cancel token that this thread is using. tl_wait_follow() starts a wait that belongs to the user
  * and goes on until it is told to end, as a watcher does. */
@@ -112,9 +112,6 @@ tallis_status tl_wait_on(tl_handle *subject, tl_waiters *waiters, const tl_wait_
  * and frees it with tl_handle_free(). After a failure it is gone. */
 tallis_status tl_wait_spawn(tl_wait *wait, const tl_wait *parent, const tl_wait_type *type,
                             tallis_error *error);
-
-/* tl_handle_free(), without the mutex. */
-void tl_wait_free(tl_wait *wait);
 
 /* Has the next try come at `time` at the latest. */
 void tl_wait_sleep(tl_wait *wait, tl_time time);

@@ -1,8 +1,8 @@
-#include "runtime/zones.h"
-
+/* The time zones that a client has loaded. */
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "runtime/client.h"
 #include "runtime/service.h"
 
 typedef struct zones {

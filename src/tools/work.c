@@ -26,7 +26,7 @@ static void complete(tl_task *task)
     tallis_client *client = work->handle.client;
     if (work->result.status == TALLIS_OK && work->was_cancelled)
         tl_error_set(&work->result, TALLIS_CANCELLED, "the call was cancelled");
-    const tallis_error *failure = work->result.status == TALLIS_OK ? NULL : &work->result;
+    const tallis_error *failure = tl_failure_in(&work->result);
     if (work->callback)
         type_of(work)->complete(work, failure);
     else if (failure)
@@ -199,7 +199,7 @@ static tl_op *end_if_over(tl_wait *wait)
 {
     const tl_work *work = (const tl_work *)wait->handle.subject;
     if (is_over(work, wait->is_blocking))
-        tl_wait_end(wait, work->result.status == TALLIS_OK ? NULL : &work->result);
+        tl_wait_end(wait, tl_failure_in(&work->result));
     return NULL;
 }
 

@@ -240,7 +240,7 @@ tallis_status tallis_event_wait(tallis_client *client, const char *name, const t
         return status;
     if (value)
         *value = made->value;
-    tl_wait_free(&made->wait);
+    tl_handle_lock_and_free(&made->wait.handle);
     return TALLIS_OK;
 }
 
@@ -306,7 +306,7 @@ static bool deliver(tl_handle *handle)
     watcher->has_news = false;
     tl_client_unlock(handle->client);
     if (is_due)
-        watcher->callback(watcher->context, failure.status == TALLIS_OK ? NULL : &failure, value);
+        watcher->callback(watcher->context, tl_failure_in(&failure), value);
     return is_due;
 }
 

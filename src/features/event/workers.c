@@ -6,7 +6,6 @@
 #include "engine/expiring.h"
 #include "features/counter/watch.h"
 #include "features/event/event.h"
-#include "runtime/cleanup.h"
 #include "runtime/client.h"
 #include "runtime/consumer.h"
 #include "runtime/keys.h"

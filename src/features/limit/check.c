@@ -2,8 +2,8 @@
 #include "engine/expiring.h"
 #include "engine/kinds.h"
 #include "features/limit/limit.h"
+#include "runtime/client.h"
 #include "runtime/metrics.h"
-#include "runtime/zones.h"
 #include "scripts.h"
 
 enum {

@@ -218,7 +218,7 @@ tallis_status tallis_limit_wait(tallis_client *client, const char *name,
         *decision = made->decision;
     if (made->decision.degraded)
         tl_fail_as(error, &made->outage);
-    tl_wait_free(&made->wait);
+    tl_handle_lock_and_free(&made->wait.handle);
     return TALLIS_OK;
 }
 

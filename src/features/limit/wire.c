@@ -3,7 +3,7 @@
 
 #include "engine/expiring.h"
 #include "features/limit/limit.h"
-#include "runtime/cleanup.h"
+#include "runtime/call.h"
 #include "runtime/client.h"
 
 /* Of the head of an argument, and of each rule. */

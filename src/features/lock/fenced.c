@@ -8,7 +8,6 @@
 #include "base/thread.h"
 #include "engine/expiring.h"
 #include "engine/kinds.h"
-#include "runtime/cleanup.h"
 #include "runtime/keys.h"
 #include "runtime/many.h"
 #include "scripts.h"
@@ -312,7 +311,7 @@ static tallis_status run_holders_call(tallis_lock *lock, const arguments *given,
     if (call)
         call->base.lock = lock;
     else
-        tl_lock_unref(lock);
+        tl_handle_lock_and_release(lock);
     return tl_perform(call, status, &form);
 }
 

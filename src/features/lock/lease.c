@@ -225,19 +225,11 @@ tallis_status tl_lock_ref_if_held(tallis_lock *lock, tallis_error *error)
     return status;
 }
 
-void tl_lock_unref(tallis_lock *lock)
-{
-    tallis_client *client = tl_lock_client(lock);
-    tl_client_lock(client);
-    tl_handle_release(&lock->wait.handle);
-    tl_client_unlock(client);
-}
-
 void tl_lock_op_unref(tl_op *op)
 {
     tallis_lock *lock = ((tl_lock_op *)op)->lock;
     if (lock)
-        tl_lock_unref(lock);
+        tl_handle_lock_and_release(lock);
 }
 
 static bool require_held(tl_lock_op *call)
@@ -307,7 +299,7 @@ static tallis_status run_extension(tallis_lock *lock, int64_t ttl_ms, tl_form fo
     extension *made =
         tl_op_new_at(tl_lock_client(lock), &extension_kind, lock->key, 0, &status, form.error);
     if (!made) {
-        tl_lock_unref(lock);
+        tl_handle_lock_and_release(lock);
         return status;
     }
     made->base.lock = lock;

@@ -42,7 +42,6 @@
 #include <tallis/lock.h>
 #include <uthash.h>
 
-#include "base/zone.h"
 #include "runtime/service.h"
 #include "runtime/subscriber.h"
 #include "runtime/wait.h"
@@ -170,7 +169,7 @@ typedef struct tl_lock_link {
 /* A job that is to succeed once in each period. */
 typedef struct tl_lock_job {
     int64_t period_ms; /* 0 if the set is not for such a job */
-    tl_zone *zone;
+    const tl_zone *zone;
     int64_t began_ms; /* by the server's clock */
     atomic_bool is_done;
 } tl_lock_job;
@@ -363,8 +362,8 @@ bool tl_lock_set_has(const tallis_lock *set, tl_slice key);
 /* runs.c */
 
 /* Refuses options that no job can have, and loads its zone. Needs no mutex. */
-tallis_status tl_lock_job_init(tl_lock_job *job, const tallis_lock_options *options,
-                               tallis_error *error);
+tallis_status tl_lock_job_init(tl_lock_job *job, tallis_client *client,
+                               const tallis_lock_options *options, tallis_error *error);
 
 /* Makes an op that reads the job's last run or, with `records`, stores this one as that. */
 tl_op *tl_lock_job_request(const tallis_lock *set, bool records, tallis_error *error);
@@ -410,9 +409,8 @@ typedef struct tl_lock_op {
 
 /* The remaining functions of lease.c take the mutex themselves. */
 
-/* Keeps the handle in memory until tl_lock_unref(), or refuses a lock that is not held. */
+/* Retains the handle, or refuses a lock that is not held. */
 tallis_status tl_lock_ref_if_held(tallis_lock *lock, tallis_error *error);
-void tl_lock_unref(tallis_lock *lock);
 
 /* The `release` hook of a tl_lock_op. */
 void tl_lock_op_unref(tl_op *op);

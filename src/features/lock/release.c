@@ -255,7 +255,7 @@ static void free_set_release(tl_op *op)
     for (size_t i = 0; i < own->count; i++)
         tl_op_free(own->leaves[i]);
     if (own->lock)
-        tl_lock_unref(own->lock);
+        tl_handle_lock_and_release(own->lock);
 }
 
 static const tl_kind set_release_kind = {
@@ -373,7 +373,7 @@ static void complete_release(tl_task *task)
     tallis_lock *lock = TL_CONTAINER_OF(tallis_lock, completion.task, task);
     const tallis_error *failure = lock->failure.status != TALLIS_OK ? &lock->failure : NULL;
     lock->completion.callback(lock->completion.context, failure);
-    tl_lock_unref(lock);
+    tl_handle_lock_and_release(lock);
 }
 
 /* Calls back a release that needed no request, such as a hand-over. The callback comes soon enough

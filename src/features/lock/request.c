@@ -4,7 +4,6 @@
 #include "base/arguments.h"
 #include "engine/expiring.h"
 #include "engine/kinds.h"
-#include "runtime/cleanup.h"
 #include "runtime/keys.h"
 #include "scripts.h"
 

@@ -35,8 +35,8 @@ typedef struct run_request {
     int64_t last_ms;
 } run_request;
 
-tallis_status tl_lock_job_init(tl_lock_job *job, const tallis_lock_options *options,
-                               tallis_error *error)
+tallis_status tl_lock_job_init(tl_lock_job *job, tallis_client *client,
+                               const tallis_lock_options *options, tallis_error *error)
 {
     if (options->once_per_ms == 0)
         return options->zone
@@ -48,7 +48,7 @@ tallis_status tl_lock_job_init(tl_lock_job *job, const tallis_lock_options *opti
     if (options->shared || options->permits > 1)
         return tl_fail(error, TALLIS_INVALID, "a job that runs once needs an exclusive lock");
     job->period_ms = options->once_per_ms;
-    return tl_zone_load(options->zone ? options->zone : "UTC", &job->zone, error);
+    return tl_client_zone(client, options->zone, &job->zone, error);
 }
 
 void tl_lock_declare_runs(tl_request *request, const tl_op *op)
@@ -149,7 +149,7 @@ tallis_status tallis_lock_mark_done(tallis_lock *lock, tallis_error *error)
     tallis_status status = tl_lock_ref_if_held(lock, error);
     if (lock && status == TALLIS_OK) {
         lock->as_set->job.is_done = true;
-        tl_lock_unref(lock);
+        tl_handle_lock_and_release(lock);
     }
     return status;
 }

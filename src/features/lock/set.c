@@ -24,7 +24,6 @@ static void free_set(tl_lock_set *set)
 {
     for (size_t i = 0; i < set->count; i++)
         free((char *)set->links[i].key.data);
-    free(set->job.zone);
     free(set);
 }
 
@@ -52,7 +51,7 @@ tallis_status tl_lock_set_init(tallis_lock *lock, const char *const *names, size
     tl_lock_set *set = lock->as_set = calloc(1, sizeof *set + count * sizeof *set->links);
     if (!set)
         return tl_fail_memory(error);
-    tallis_status status = tl_lock_job_init(&set->job, options, error);
+    tallis_status status = tl_lock_job_init(&set->job, tl_lock_client(lock), options, error);
     for (size_t i = 0; status == TALLIS_OK && i < count; i++)
         status = add_name(lock, names[i], error);
     if (status != TALLIS_OK) {

@@ -1,6 +1,5 @@
 /* The calls that take numbers: from the server, or from blocks that are reserved ahead of need. */
 #include <inttypes.h>
-#include <stdlib.h>
 #include <tallis/seq.h>
 
 #include "base/arguments.h"
@@ -26,24 +25,6 @@ static void finish_prefetch(tl_handle *handle, tl_op *op)
     end_prefetch(((tl_seq_draw *)op)->sequence);
 }
 
-/* The handle makes closing wait for the draw. Returns false if there is no memory for it. */
-static bool launch_prefetch(tl_seq_draw *draw)
-{
-    static const tl_handle_type type = {0};
-    tallis_client *client = tl_op_client(&draw->op);
-    tl_handle *handle = calloc(1, sizeof *handle);
-    tl_client_lock(client);
-    bool is_open = handle && tl_handle_open(handle, client, &type, NULL) == TALLIS_OK;
-    if (is_open) {
-        tl_handle_launch(handle, &draw->op, finish_prefetch);
-        tl_handle_free(handle);
-    } else {
-        free(handle);
-    }
-    tl_client_unlock(client);
-    return is_open;
-}
-
 static void prefetch(tl_sequence *sequence, int64_t block)
 {
     tallis_status status;
@@ -52,7 +33,11 @@ static void prefetch(tl_sequence *sequence, int64_t block)
         draw->step = 0;
         draw->block = block;
     }
-    if (!draw || !launch_prefetch(draw)) {
+    tallis_client *client = sequence->client;
+    tl_client_lock(client);
+    bool is_launched = draw && tl_handle_launch_alone(&draw->op, finish_prefetch);
+    tl_client_unlock(client);
+    if (!is_launched) {
         end_prefetch(sequence);
         tl_op_free((tl_op *)draw);
     }

@@ -186,7 +186,7 @@ static void report_stop(tl_task *task)
 {
     tallis_topic_consumer *consumer = TL_CONTAINER_OF(tallis_topic_consumer, stop_task, task);
     tallis_client *client = consumer->base.handle.client;
-    const tallis_error *failure = consumer->result.status == TALLIS_OK ? NULL : &consumer->result;
+    const tallis_error *failure = tl_failure_in(&consumer->result);
     if (consumer->callback)
         ((tallis_done_fn *)consumer->callback)(consumer->context, failure);
     tl_client_lock(client);

@@ -6,15 +6,10 @@
 #include "runtime/many.h"
 #include "scripts.h"
 
-static void decode_listed(const tl_group *group, tl_unpack *result)
-{
-    group->first->value = tl_unpack_int(result);
-}
-
 static void decode(const tl_group *group, tl_unpack *result)
 {
     tl_op *read = group->first;
-    decode_listed(group, result);
+    tl_decode_int(group, result);
     if (read->value == TALLIS_TTL_MISSING)
         tl_op_fail(read, TALLIS_NOT_FOUND, "there is no key '%.*s'", TL_SHOW_NAME(read->key));
 }
@@ -35,7 +30,7 @@ static const tl_kind listed_kind = {
     .flags = TL_FINAL,
     .script = &tl_script_ttl_read,
     .encode = tl_encode_key,
-    .decode = decode_listed,
+    .decode = tl_decode_int,
 };
 
 static void give(tl_op *op, const tl_form *form)

@@ -9,7 +9,7 @@
 #include "engine/kinds.h"
 #include "features/uv/read.h"
 #include "features/visits/visits.h"
-#include "runtime/zones.h"
+#include "runtime/client.h"
 
 /* What the caller frees: one allocation, with the rows at its end. */
 typedef struct report_block {

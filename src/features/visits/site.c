@@ -8,8 +8,8 @@
 #include "base/arguments.h"
 #include "engine/expiring.h"
 #include "engine/kinds.h"
+#include "runtime/client.h"
 #include "runtime/service.h"
-#include "runtime/zones.h"
 #include "scripts.h"
 
 enum {

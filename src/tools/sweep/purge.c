@@ -4,6 +4,7 @@
 #include <poll.h>
 
 #include "engine/expiring.h"
+#include "engine/kinds.h"
 #include "runtime/call.h"
 #include "runtime/keys.h"
 #include "scripts.h"
@@ -26,18 +27,13 @@ static void encode(const tl_group *group, tl_request *request)
     tl_pack_bool(&request->args, tl_slice_skip(&name, TL_OWN_KEYS "once:"));
 }
 
-static void decode(const tl_group *group, tl_unpack *result)
-{
-    group->first->value = tl_unpack_int(result);
-}
-
 static const tl_kind table_kind = {
     .size = sizeof(tl_op),
     .feature = TL_FEATURE_TTL,
     .flags = TL_IDEMPOTENT,
     .script = &tl_script_sweep_purge,
     .encode = encode,
-    .decode = decode,
+    .decode = tl_decode_int,
 };
 
 /* The kind of op that cleans up the key with this name, or NULL. */

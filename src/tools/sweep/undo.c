@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/arguments.h"
+#include "engine/kinds.h"
 #include "runtime/call.h"
 #include "scripts.h"
 #include "tools/sweep/sweep.h"
@@ -30,18 +31,13 @@ static void encode(const tl_group *group, tl_request *request)
     tl_pack_decimal(&request->args, restore->new_expiry_ms);
 }
 
-static void decode(const tl_group *group, tl_unpack *result)
-{
-    group->first->value = tl_unpack_int(result);
-}
-
 static const tl_kind restore_kind = {
     .size = sizeof(restore_op),
     .feature = TL_FEATURE_TTL,
     .flags = TL_ONCE | TL_REPLICATED,
     .script = &tl_script_sweep_undo,
     .encode = encode,
-    .decode = decode,
+    .decode = tl_decode_int,
 };
 
 /* Runs many restores together. They are made beforehand, since the driver must not read files. */
