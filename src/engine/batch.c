@@ -167,7 +167,7 @@ static void seal(tl_engine *engine, tl_batch *batch)
 {
     if (!tl_batch_encode(engine, batch, batch->slot_queue->node))
         return;
-    if (batch->request.keys > SLOT_KEYS_MAX && engine->cluster && tl_batch_size(batch) > 1)
+    if (batch->request.keys > SLOT_KEYS_MAX && engine->cluster && tl_batch_can_split(batch))
         tl_batch_split(engine, batch);
     else
         tl_batch_set_state(engine, batch, TL_BATCH_PARKED);
@@ -229,23 +229,42 @@ void tl_batch_fail(tl_engine *engine, tl_batch *batch, tallis_status status, con
     tl_batch_finish(engine, batch);
 }
 
+/* Puts a batch with just this group before `batch`. */
+static void split_off(tl_engine *engine, tl_batch *batch, const tl_group *group)
+{
+    tl_batch *single = allocate(engine, batch->kind, batch->slot_queue);
+    if (!single) {
+        TL_EACH (tl_op, op, group)
+            tl_op_fail_memory(op);
+        finish_group(engine, group);
+        return;
+    }
+    link_before(engine, single, batch);
+    tl_buffer_append(&single->groups, group, sizeof *group);
+    single->deadline = batch->deadline;
+    single->is_barrier = group->first->other_keys != NULL;
+    single->fails_fast = batch->fails_fast;
+    seal(engine, single);
+}
+
+bool tl_batch_can_split(const tl_batch *batch)
+{
+    const tl_group *group = tl_batch_group(batch, 0);
+    return tl_batch_size(batch) > 1 || (group->first->other_keys && group->count > 1);
+}
+
 void tl_batch_split(tl_engine *engine, tl_batch *batch)
 {
     for (size_t i = 0; i < tl_batch_size(batch); i++) {
-        const tl_group *group = tl_batch_group(batch, i);
-        tl_batch *single = allocate(engine, batch->kind, batch->slot_queue);
-        if (!single) {
-            TL_EACH (tl_op, op, group)
-                tl_op_fail_memory(op);
-            finish_group(engine, group);
-            continue;
+        tl_group *group = tl_batch_group(batch, i);
+        for (; group->first->other_keys && group->count > 1; group->count--) {
+            tl_op *op = group->first;
+            group->first = op->next;
+            group->weight -= op->weight;
+            op->next = NULL;
+            split_off(engine, batch, &(tl_group){op, op, 1, op->weight});
         }
-        link_before(engine, single, batch);
-        tl_buffer_append(&single->groups, group, sizeof *group);
-        single->deadline = batch->deadline;
-        single->is_barrier = group->first->other_keys != NULL;
-        single->fails_fast = batch->fails_fast;
-        seal(engine, single);
+        split_off(engine, batch, group);
     }
     batch->groups.size = 0;
     tl_batch_finish(engine, batch);
@@ -345,13 +364,23 @@ static void add_to_group(const entry *found, tl_op *op)
     batch->deadline = TL_MAX(batch->deadline, op->deadline);
 }
 
+/* The group that an op with several keys could join without passing any other, if there is one. */
+static entry last_group(const struct tl_grouping *table, const tl_slot_queue *slot_queue)
+{
+    tl_batch *last = slot_queue->last;
+    if (!last || last->state != TL_BATCH_BUILDING)
+        return (entry){0};
+    return (entry){last, table->round, (uint16_t)(tl_batch_size(last) - 1), table->barriers};
+}
+
 /* Returns false if there is no memory. The table knows only one key of each op, so an op that has
  * more is a barrier: it neither passes another op nor is passed. */
 static bool add_to_batch(tl_engine *engine, tl_op *op)
 {
     struct tl_grouping *table = engine->grouping;
     tl_slot_queue *slot_queue = tl_slot_queue_of(engine, op);
-    entry *found = find(table, op, slot_queue);
+    entry last = op->other_keys ? last_group(table, slot_queue) : (entry){0};
+    entry *found = op->other_keys ? &last : find(table, op, slot_queue);
     tl_batch *latest = found->round == table->round ? found->batch : NULL;
     if (!latest || !op->kind->joins || op->once || found->barriers != table->barriers ||
         !fits(latest, op) || !op->kind->joins(group_of(found), op)) {
@@ -359,10 +388,11 @@ static bool add_to_batch(tl_engine *engine, tl_op *op)
         if (!batch)
             return false;
         *found = (entry){batch, table->round, (uint16_t)tl_batch_size(batch), table->barriers};
-        batch->is_barrier |= op->other_keys != NULL;
-        if (op->other_keys)
-            table->barriers++;
         tl_buffer_append(&batch->groups, &(tl_group){0}, sizeof(tl_group));
+    }
+    if (op->other_keys) {
+        found->batch->is_barrier = true;
+        table->barriers++;
     }
     add_to_group(found, op);
     return true;

@@ -28,7 +28,7 @@ typedef struct tl_op tl_op;
 typedef struct tl_holder tl_holder;
 typedef struct tl_once tl_once;
 
-/* Ops with one kind and key, in arrival order. */
+/* Ops of one kind that combine, in arrival order. They have one key, unless they have several. */
 typedef struct tl_group {
     tl_op *first;
     tl_op *last;
@@ -73,7 +73,8 @@ typedef struct tl_kind {
      * node, later ops of the kind wait that long, so that theirs do not arrive first. */
     tl_time settle_time;
 
-    /* Whether `op` may combine with the latest group on its key. NULL means never. */
+    /* Whether `op` may combine with the latest group on its key. An op with other keys is offered
+     * the latest group of all instead. NULL means never. */
     bool (*joins)(const tl_group *group, const tl_op *op);
 
     /* A script: `encode` adds the group's keys and packs exactly one value into request->args, and
@@ -145,7 +146,7 @@ struct tl_op {
     size_t weight;            /* the server's work, in simple commands; a batch takes about 1,000 */
     size_t payload;           /* bytes that it holds, counted against the client's queue */
     const tl_address *pinned; /* the primary to ask in place of the key's; not with TL_ONCE */
-    tl_key_list *other_keys;  /* or NULL; not with `joins` */
+    tl_key_list *other_keys;  /* or NULL */
     uint8_t feature;          /* its kind's */
     bool goes_first;          /* it passes the ops that wait to be sent, even those on its key */
     bool fails_fast;          /* it fails at once while its server is known to be down */

@@ -277,7 +277,7 @@ static bool handle_script_error(tl_engine *engine, tl_node *node, tl_batch *batc
          * connection reads it again. */
         retry_refused(engine, node, batch, refusal, plain);
         return refusal != TL_REFUSAL_LATE && refusal != TL_REFUSAL_RECONNECT;
-    } else if (refusal == TL_REFUSAL_FORBIDDEN && batch->doubts == 0 && tl_batch_size(batch) > 1) {
+    } else if (refusal == TL_REFUSAL_FORBIDDEN && batch->doubts == 0 && tl_batch_can_split(batch)) {
         tl_batch_split(engine, batch);
     } else if (refusal == TL_REFUSAL_FORBIDDEN && tl_slice_has(text, "key")) {
         tl_batch_fail(engine, batch, TALLIS_DENIED,

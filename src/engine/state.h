@@ -440,7 +440,9 @@ bool tl_batch_encode(tl_engine *engine, tl_batch *batch, const tl_node *node);
 /* Parks the batch until a pause that grows with each refusal has passed. */
 void tl_batch_retry(tl_engine *engine, tl_batch *batch);
 
-/* Replaces a batch that did not run with one for each of its groups. */
+/* Replaces a batch that did not run with one for each of its groups, so that a key which the server
+ * refuses fails no op on another. A group of ops with several keys is split up too. */
+bool tl_batch_can_split(const tl_batch *batch);
 void tl_batch_split(tl_engine *engine, tl_batch *batch);
 
 /* Finishes the batch's ops as they stand. If its reply is still to come, it is abandoned until

@@ -52,8 +52,9 @@ static void keep(void *context, const tallis_error *error,
     *(tallis_limit_joint_decision *)context = *decision;
 }
 
-/* With a tag the limiters share a slot, and calls that are under way together are still exact. */
-static void check_against_model(tallis_client *client, const char *tag, size_t burst)
+/* With a tag the limiters share a slot, and calls that are under way together are still exact.
+ * Calls that are `alike` have the same terms, and so combine. */
+static void check_against_model(tallis_client *client, const char *tag, size_t burst, bool alike)
 {
     enum {
         LIMITERS = 12,
@@ -67,14 +68,15 @@ static void check_against_model(tallis_client *client, const char *tag, size_t b
     int64_t room[LIMITERS];
     uint64_t seed = 16;
     for (size_t i = 0; i < LIMITERS; i++) {
-        room[i] = i < 2 ? 100 : 10 + (int64_t)(test_random(&seed) % 40);
-        hourly(&limiters[i], room[i], (tallis_limit_algorithm)(i % 4));
-        snprintf(names[i], sizeof names[i], "%smodel:%zu", tag, i);
+        room[i] = i < 2 ? 100 : alike ? 40 : 10 + (int64_t)(test_random(&seed) % 40);
+        hourly(&limiters[i], room[i], (tallis_limit_algorithm)(alike ? i < 2 : i % 4));
+        snprintf(names[i], sizeof names[i], "%smodel:%d:%zu", tag, alike, i);
     }
     for (size_t call = 0; call < CALLS; call++) {
-        const size_t chosen[] = {2 + test_random(&seed) % 6, 8 + test_random(&seed) % 4,
-                                 test_random(&seed) % 2};
-        int64_t cost = 1 + (int64_t)(test_random(&seed) % 3);
+        size_t pair[] = {2 + test_random(&seed) % 6, 8 + test_random(&seed) % 4};
+        bool swaps = test_random(&seed) % 16 == 0;
+        const size_t chosen[] = {pair[swaps], pair[!swaps], test_random(&seed) % 2};
+        int64_t cost = 1 + (int64_t)(alike ? call / 100 : test_random(&seed) % 3);
         tallis_limit_request requests[3];
         allowed[call] =
             room[chosen[0]] >= cost && room[chosen[1]] >= cost && room[chosen[2]] >= cost;
@@ -100,8 +102,9 @@ static void check_against_model(tallis_client *client, const char *tag, size_t b
 
 static void joint_decisions_agree_with_a_model(void **state)
 {
-    check_against_model(*state, "{one}", 60);
-    check_against_model(*state, "", test_topology_is("cluster") ? 1 : 60);
+    check_against_model(*state, "{one}", 60, false);
+    check_against_model(*state, "{one}", 60, true);
+    check_against_model(*state, "", test_topology_is("cluster") ? 1 : 60, false);
 }
 
 typedef struct race {
@@ -158,6 +161,42 @@ static void a_key_of_another_type_charges_no_other(void **state)
     assert_status(tallis_limit_take_all(*state, requests, 3, NULL, NULL, &test_error),
                   TALLIS_INVALID);
     assert_int_equal(status_of(*state, "{t}fine").rule_count, 0);
+}
+
+static void note_outcome(void *outcome, const tallis_error *error,
+                         const tallis_limit_joint_decision *decision)
+{
+    *(int *)outcome = error ? -(int)error->status : decision->overall.allowed;
+}
+
+/* Takes from each user's limiter and a shared one, in calls that are under way together. */
+static void take_for_each(tallis_client *client, const char *const *users, size_t count,
+                          const char *shared, int *outcomes)
+{
+    tallis_limit_policy *policy = HOURLY(2, FIXED);
+    policy->lockout_ms = 2000 * HOUR_MS;
+    for (size_t i = 0; i < count; i++) {
+        const tallis_limit_request requests[] = {
+            {.name = users[i], .policy = policy, .cost = 1},
+            {.name = shared, .policy = HOURLY(1000, FIXED), .cost = 1}};
+        assert_ok(tallis_limit_take_all_async(client, requests, 2, NULL, note_outcome, &outcomes[i],
+                                              &test_error));
+    }
+    assert_ok(tallis_flush(client, &test_error));
+}
+
+static void decisions_that_combine_fail_and_lock_out_separately(void **state)
+{
+    const char *const users[] = {"{c}first", "{c}ada", "{c}list", "{c}ada",
+                                 "{c}bob",   "{c}ada", "{c}list", "{c}bob"};
+    const int expected[] = {1, 1, -TALLIS_WRONG_TYPE, 1, 1, 0, -TALLIS_WRONG_TYPE, 1};
+    int outcomes[sizeof expected / sizeof *expected];
+    witness_int("LPUSH %s x", test_key("tallis:limit:{c}list"));
+    take_for_each(*state, users, sizeof users / sizeof *users, "{c}all", outcomes);
+    assert_memory_equal(outcomes, expected, sizeof expected);
+    assert_int_equal(status_of(*state, "{c}all").rules[0].used, 5);
+    assert_true(status_of(*state, "{c}ada").lockout_ms > 0);
+    assert_int_equal(status_of(*state, "{c}bob").lockout_ms, 0);
 }
 
 static void a_once_key_is_charged_once(void **state)
@@ -304,6 +343,7 @@ int main(void)
         client_test(joint_decisions_agree_with_a_model),
         client_test(a_blocked_caller_uses_none_of_the_others_room),
         client_test(a_key_of_another_type_charges_no_other),
+        client_test(decisions_that_combine_fail_and_lock_out_separately),
         client_test(a_once_key_is_charged_once),
         client_test(a_lockout_outlasts_the_window_for_every_caller),
         client_test(a_remembered_refusal_asks_no_server),

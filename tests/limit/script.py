@@ -36,9 +36,10 @@ _JOINT_FRAME = """
 local function run_now(run)
     local groups = cjson.decode(ARGV[2])
     for _, group in ipairs(groups) do
-        for i = 1, type(group) == "table" and #group or 0 do
-            group[i] = ARGV[group[i]]
+        for _, column in ipairs(group) do
+            column[1] = ARGV[column[1]]
         end
+        group[#group] = group[#group][1]
     end
     groups[1] = ARGV[3] == "" and groups[1] or { false, true, groups[1] }
     return run(groups, tonumber(ARGV[1]))
@@ -61,25 +62,48 @@ def terms(action, rules, cost=1, calls=1, taken_at=0):
     )
 
 
+def _combine(decisions):
+    """Groups decisions as the library does."""
+    groups = [[decisions[0]]]
+    for decision in decisions[1:]:
+        cells = [(name, at) for row in [*groups[-1], decision] for at, (name, _) in enumerate(row)]
+        same_rules = [rules for _, rules in decision] == [rules for _, rules in groups[-1][0]]
+        if same_rules and len(set(cells)) == len(dict(cells)):
+            groups[-1].append(decision)
+        else:
+            groups.append([decision])
+    return groups
+
+
 def joint_script(server):
-    """Gives run(now, decisions, schedule), where a decision lists pairs of a name and rules."""
+    """Gives run(now, decisions, schedule), where a decision lists pairs of a name and rules. That
+    gives each group's decisions, with the script's result for each name."""
     source = (ROOT / "src/features/limit/limit_together.lua").read_text()
     source = _JOINT_FRAME + _inline(source.replace('require("batch_once")', "run_now"))
     script = server.primary().raw.register_script(source)
 
     def run(now, decisions, schedule=""):
-        keys, groups, words, before = [schedule] if schedule else [], [], [], []
-        for decision in decisions:
-            if [rules for _, rules in decision] == [rules for _, rules in before]:
-                same = [one == other for one, other in zip(decision, before)]
-                groups.append(16 * int("".join("01"[bit] for bit in same), 2) + same.count(False))
-            else:
-                same = [False] * len(decision)
-                groups.append([len(words) + 4 + index for index in range(len(decision))])
-                words += [terms(TAKE, rules) for _, rules in decision]
-            keys += [name for (name, _), is_same in zip(decision, same) if not is_same]
-            before = decision
-        return script([*map(server.key, keys)], [now, json.dumps(groups), schedule, *words])
+        groups, arguments, words, names = _combine(decisions), [], [], []
+
+        def refer_to(word):
+            words.append(word)
+            return len(words) + 3
+
+        for group in groups:
+            columns = [collections.Counter(name for name, _ in cells) for cells in zip(*group)]
+            names.append([name for column in columns for name in column])
+            numbers = [names[-1].index(name) + 1 for row in group for name, _ in row]
+            argument = [
+                [refer_to(terms(TAKE, rules)), *column.values()]
+                for column, (_, rules) in zip(columns, group[0])
+            ]
+            arguments.append([*argument, [refer_to(struct.pack(f"<{len(numbers)}H", *numbers))]])
+        keys = [server.key(name) for own in [[schedule], *names] for name in own if name]
+        results = script(keys, [now, json.dumps(arguments), schedule, *words])
+        return [
+            (group, dict(zip(own, result[1:], strict=True)))
+            for group, own, result in zip(groups, names, results, strict=True)
+        ]
 
     return run
 

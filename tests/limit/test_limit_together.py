@@ -2,6 +2,7 @@
 
 import random
 import struct
+from collections import Counter
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -45,13 +46,10 @@ def test_a_batch_decides_as_its_decisions_would_one_by_one(server, size, schedul
     ]
     run, redis = joint_script(server), server.primary().raw
 
-    def rooms(decision, results):
-        return [
-            struct.unpack_from("<d", result, 8)[0]
-            if isinstance(result, bytes)
-            else rules[0].limit - result // (minute + 1)
-            for (_, rules), result in zip(decision, results[1:], strict=True)
-        ]
+    def room(rules, result):
+        if isinstance(result, bytes):
+            return min(room for room, *_ in struct.iter_unpack("<dddd", result[8:]))
+        return rules[0].limit - result // (minute + 1)
 
     def expiry_us(name):
         if schedule:
@@ -61,7 +59,20 @@ def test_a_batch_decides_as_its_decisions_would_one_by_one(server, size, schedul
         seconds, microseconds = redis.time()
         return left_ms * 1000 + seconds * SECOND + microseconds
 
-    verdicts = []
+    def check_group(group, results, now):
+        spent = Counter()
+        for decision in group:
+            ((_, alone),) = run(now, [[(f"{name}:alone", rules) for name, rules in decision]])
+            rooms = [room(rules, results[name]) - spent[name] for name, rules in decision]
+            assert rooms == [room(rules, alone[f"{name}:alone"]) for name, rules in decision]
+            verdicts.append(min(rooms) >= 1)
+            for name, rules in decision if verdicts[-1] else []:
+                spent[name] += 1
+                if isinstance(results[name], int) and rules[0].algorithm == "sliding":
+                    assert expiry_us(name) >= now + minute - 2000
+        sizes.append(len(group))
+
+    verdicts, sizes = [], []
     for seed in range(size(12, 300)):
         chance, now = random.Random(seed), START
         usual = chance.choices(policies, [4, 2, 2, 1, 1], k=3)
@@ -69,16 +80,14 @@ def test_a_batch_decides_as_its_decisions_would_one_by_one(server, size, schedul
             now += chance.choice([0, 1, SECOND // 3, 2 * SECOND, 15 * SECOND])
             batch = []
             for _ in range(chance.randint(1, 6)):
-                names = [f"{seed}:{name}" for name in chance.sample(range(5), 2) + ["all"]]
+                pair = chance.sample(range(5), 2)
+                pair = pair if chance.random() < 0.2 else [chance.randrange(3), 3 + pair[0] % 2]
+                names = [f"{seed}:{name}" for name in [*pair, "all"]]
                 rules = usual if seed % 2 or chance.random() < 0.9 else chance.sample(policies, 3)
                 batch.append(list(zip(names, rules)))
-            for decision, results in zip(batch, run(now, batch, schedule), strict=True):
-                (alone,) = run(now, [[(f"{name}:alone", rules) for name, rules in decision]])
-                assert rooms(decision, results) == rooms(decision, alone)
-                verdicts.append(min(rooms(decision, results)) >= 1)
-                for (name, rules), result in zip(decision, results[1:]):
-                    if isinstance(result, int) and verdicts[-1] and rules[0].algorithm == "sliding":
-                        assert expiry_us(name) >= now + minute - 2000
+            for group, results in run(now, batch, schedule):
+                check_group(group, results, now)
+    assert sum(count > 2 for count in sizes) > 50
     assert min(verdicts.count(True), verdicts.count(False)) > 100
 
 
@@ -91,6 +100,26 @@ def test_a_lost_reply_charges_once(server, proxy, tallis):
     for replayed in (False, True):
         result = tallis(*take, "--once", "request-1", "--json").json
         assert (result["remaining"], result["replayed"]) == (3, replayed)
+
+
+MIXED_DECISIONS = """
+import asyncio, tallis
+
+async def main():
+    client = tallis.aio.connect()
+    limiter = client.limiter("100/1h")
+    calls = [client.take_all({name: limiter, "all": limiter}) for name in ["ada", "eve"] * 20]
+    outcomes = await asyncio.gather(*calls, return_exceptions=True)
+    print(*(int(isinstance(each, tallis.Error)) for each in outcomes), sep="")
+
+asyncio.run(main())
+"""
+
+
+def test_a_forbidden_key_fails_none_of_the_decisions_that_combined_with_it(build, fresh):
+    fresh.add_user("gate", "secret", "~tallis:receipt:* ~tallis:limit:a* +@all")
+    url = fresh.url(user="gate", password="secret")
+    assert build.run("bin/python", "-c", MIXED_DECISIONS, server=url).stdout == "01" * 20 + "\n"
 
 
 @pytest.mark.topologies("cluster")

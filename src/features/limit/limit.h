@@ -141,6 +141,14 @@ void tl_limit_encode(const tl_group *group, tl_request *request);
 /* Gives each check the decision that it would have got alone, in its turn. */
 void tl_limit_decode(const tl_group *group, tl_unpack *result);
 
+/* joint_wire.c */
+
+/* From a joint decision's step: spawns the op that decides all the checks in one script. Without
+ * memory it fails `joint` and returns NULL. */
+tl_op *tl_limit_spawn_row(tl_op *joint, tl_limit_check *const *checks, size_t count);
+
+/* status.c */
+
 /* An op that reads a limiter's status. Its `value` says whether the limiter would refuse a call. */
 tl_op *tl_limit_status_new(tallis_client *client, const char *name, tallis_status *status,
                            tallis_error *error);

@@ -10,7 +10,6 @@
 #include "features/limit/limit.h"
 #include "runtime/client.h"
 #include "runtime/metrics.h"
-#include "scripts.h"
 
 typedef enum stage {
     STARTING,
@@ -34,98 +33,12 @@ typedef struct joint_op {
     tl_limit_check *members[TALLIS_LIMIT_JOINT_MAX];
 } joint_op;
 
-/* The script. */
-
-static joint_op *joint_of(const tl_group *group)
-{
-    return group->first->context;
-}
-
-static bool has_same_terms(const joint_op *one, const joint_op *other)
-{
-    bool same = one->count == other->count;
-    for (size_t i = 0; same && i < one->count; i++)
-        same = tl_limit_terms_equal(one->members[i], other->members[i]);
-    return same;
-}
-
-/* Declares only the keys that differ from those of the decision before, whose terms it has. */
-static void encode_repeat(const joint_op *joint, const joint_op *before, tl_request *request)
-{
-    int64_t repeats = 0;
-    int64_t declared = 0;
-    for (size_t i = 0; i < joint->count; i++) {
-        tl_slice key = joint->members[i]->op.key;
-        bool is_same = tl_slice_equal(key, before->members[i]->op.key);
-        repeats = 2 * repeats + is_same;
-        declared += !is_same;
-        if (!is_same)
-            tl_request_key(request, key);
-    }
-    tl_pack_int(&request->args, 16 * repeats + declared);
-}
-
-static void encode(const tl_group *group, tl_request *request)
-{
-    const joint_op *joint = joint_of(group);
-    if (request->keys == 0) {
-        tl_limit_begin_writes(request, group->first);
-    } else if (!joint->is_keyed && has_same_terms(joint_of(group - 1), joint)) {
-        encode_repeat(joint, joint_of(group - 1), request);
-        return;
-    }
-    tl_pack_array(&request->args, joint->count);
-    for (size_t i = 0; i < joint->count; i++) {
-        tl_request_key(request, joint->members[i]->op.key);
-        tl_limit_put_terms(joint->members[i], 1, request);
-    }
-}
-
-static void decode(const tl_group *group, tl_unpack *result)
-{
-    const joint_op *joint = joint_of(group);
-    tl_unpack_array(result);
-    int64_t now_us = tl_unpack_int(result);
-    tl_limit_outcome outcomes[TALLIS_LIMIT_JOINT_MAX];
-    bool all_pass = true;
-    for (size_t i = 0; i < joint->count; i++) {
-        tl_limit_read_outcome(joint->members[i], result, now_us, &outcomes[i]);
-        all_pass &= outcomes[i].room >= joint->members[i]->cost;
-    }
-    for (size_t i = 0; i < joint->count; i++) {
-        int64_t charged = all_pass ? joint->members[i]->cost : 0;
-        tl_limit_decide(joint->members[i], &outcomes[i], 0, charged, charged);
-        if (!joint->is_keyed)
-            tl_limit_remember(joint->members[i]);
-    }
-}
-
-static const tl_kind script_kind = {
-    .size = sizeof(tl_op),
-    .feature = TL_FEATURE_LIMIT,
-    .flags = TL_ONCE | TL_FINAL,
-    .script = &tl_script_limit_together,
-    .encode = encode,
-    .decode = decode,
-};
-
-static const tl_kind keyed_kind = {
-    .size = sizeof(tl_op),
-    .feature = TL_FEATURE_LIMIT,
-    .flags = TL_ONCE | TL_FINAL | TL_TAKES_ONCE | TL_REPLICATED | TL_KEEPS_PERSISTENT,
-    .script = &tl_script_limit_together,
-    .encode = encode,
-    .decode = decode,
-};
-
 static void run_script(joint_op *joint)
 {
-    tl_op *child =
-        tl_op_spawn(&joint->op, joint->is_keyed ? &keyed_kind : &script_kind, joint->op.key);
+    tl_op *child = tl_limit_spawn_row(&joint->op, joint->members, joint->count);
     if (!child)
         return;
     joint->stage = IN_ONE_SCRIPT;
-    child->context = joint;
     child->other_keys = joint->op.other_keys;
     child->fails_fast = joint->op.fails_fast;
     child->weight = joint->op.weight;

@@ -50,7 +50,7 @@ local function rule_of(rules, entry)
 end
 
 -- Makes a function from a group's terms and its key's value to its result, its new value or false
--- if that is not to be written, its life, and whether any call passed. That raises an error if the
+-- if that is not to be written, its life, and how much was admitted. That raises an error if the
 -- value is no limiter.
 return function(rule_at, now, admit)
     -- Gives each rule its entry, and adds the key's other rules, each with an `expiry`.
@@ -155,7 +155,7 @@ return function(rule_at, now, admit)
             entries[2 * i - 1], entries[2 * i] = entry, expiry
             changed = changed or write
         end
-        return result, entries, changed, amount > 0
+        return result, entries, changed, amount
     end
 
     -- After the head may come options: a 0, the lockout, and when the caller began to wait.
@@ -188,8 +188,8 @@ return function(rule_at, now, admit)
         if refunds then
             refund(rules, call.cost, call.taken_at)
         end
-        local result, updated, changed, passes = settle(call, rules, extras)
+        local result, updated, changed, amount = settle(call, rules, extras)
         local new, life = stored.write(updated, extras, now)
-        return result, (changed or inherited or refunds) and new, life, passes
+        return result, (changed or inherited or refunds) and new, life, amount
     end
 end

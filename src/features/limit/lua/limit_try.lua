@@ -1,6 +1,6 @@
 -- Makes try(terms, value or false, calls), which decides a group's calls and writes nothing. It
 -- gives their result, or nothing if the value is no limiter. Then come the new value or false, how
--- long the key must last, whether it keeps its size and its expiry, and whether any call passed.
+-- long the key must last, whether it keeps its size and its expiry, and how much was admitted.
 return function(now)
     local TAKE, REFUND, RECORD_SIZE = 1, 2, 25
     local rule_at, rules = require("limit_rule"), {}
@@ -25,8 +25,8 @@ return function(now)
         local rule = rules[terms]
         if not rule or value and string.sub(value, 1, #rule.id) ~= rule.id then
             several = several or require("limit_several")(rule_at, now, admit)
-            local ok, result, new, life, passes = pcall(several, terms, value, calls)
-            return ok and result, new, life, false, passes
+            local ok, result, new, life, amount = pcall(several, terms, value, calls)
+            return ok and result, new, life, false, amount
         end
         local ok, new, room, life, before, wait, write, slack =
             pcall(rule.step, rule, value, now, cost, admit, true)
@@ -38,6 +38,6 @@ return function(now)
         if not (result and result < 2 ^ 53) then
             result = struct.pack("<ddddd", now, room, wait, before, life)
         end
-        return result, write and new, life + (slack or 0), write == "in place", room >= cost
+        return result, write and new, life + (slack or 0), write == "in place", admit(room)
     end
 end
