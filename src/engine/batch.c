@@ -5,6 +5,7 @@
 #include "base/random.h"
 #include "engine/once.h"
 #include "engine/state.h"
+#include "route/cluster.h"
 
 enum {
     SPARES_MAX = 32,
@@ -188,18 +189,20 @@ static void finish_group(tl_engine *engine, const tl_group *group)
     }
 }
 
-/* Notes how long the batch's effects may take to reach a Cluster's other nodes. */
+/* Notes how long the batch's effects may take to reach a Cluster's other nodes. After a slot
+ * moves, subscribers wait TL_RELAY_TIME before they subscribe again, so senders wait a little
+ * longer in order to be heard. */
 static void note_effects(const tl_engine *engine, const tl_batch *batch)
 {
     tl_slot_queue *slot_queue = batch->slot_queue;
-    slot_queue->spreads_until = engine->now + batch->kind->settle_time;
+    slot_queue->spreads_until = engine->now + TL_RELAY_TIME + TL_RELAY_TIME / 4;
     if (batch->sent_to != slot_queue->node)
         slot_queue->settles_at = slot_queue->spreads_until;
 }
 
 void tl_batch_finish(tl_engine *engine, tl_batch *batch)
 {
-    if (batch->kind->settle_time > 0 && batch->number != 0 && engine->cluster)
+    if (batch->kind->flags & TL_RELAYED && batch->number != 0 && engine->cluster)
         note_effects(engine, batch);
     bool expected = batch->state == TL_BATCH_SENT;
     tl_batch_set_state(engine, batch, TL_BATCH_ABANDONED);

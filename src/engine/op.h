@@ -58,9 +58,13 @@ enum tl_kind_flags {
      * same name, is unrelated to it and keeps no order with it. */
     TL_KEY_IS_LABEL = 1 << 6,
 
-    TL_FINAL = 1 << 7,       /* as a child, it is the last use of its parent's keys */
-    TL_TAKES_ONCE = 1 << 8,  /* a caller may give it a once key; see engine/once.h */
-    TL_ENCODED_ANEW = 1 << 9 /* `encode` runs again if a batch has had to wait */
+    TL_FINAL = 1 << 7,        /* as a child, it is the last use of its parent's keys */
+    TL_TAKES_ONCE = 1 << 8,   /* a caller may give it a once key; see engine/once.h */
+    TL_ENCODED_ANEW = 1 << 9, /* `encode` runs again if a batch has had to wait */
+
+    /* A Cluster passes its effects on to the other nodes, which takes a while. When its slot moves,
+     * later ops with this flag wait, so that their effects do not arrive first. */
+    TL_RELAYED = 1 << 10
 };
 
 /* A kind is one of three things: a script, plain commands, or a compound of other ops. */
@@ -68,10 +72,6 @@ typedef struct tl_kind {
     size_t size;     /* of the feature's struct */
     uint8_t feature; /* which of the totals in engine/metrics.h count its ops */
     unsigned flags;
-
-    /* How long its effects may take to reach a Cluster's other nodes. When its slot goes to another
-     * node, later ops of the kind wait that long, so that theirs do not arrive first. */
-    tl_time settle_time;
 
     /* Whether `op` may combine with the latest group on its key. An op with other keys is offered
      * the latest group of all instead. NULL means never. */
@@ -148,8 +148,12 @@ struct tl_op {
     const tl_address *pinned; /* the primary to ask in place of the key's; not with TL_ONCE */
     tl_key_list *other_keys;  /* or NULL */
     uint8_t feature;          /* its kind's */
-    bool goes_first;          /* it passes the ops that wait to be sent, even those on its key */
-    bool fails_fast;          /* it fails at once while its server is known to be down */
+
+    /* How it waits. One that keeps a lease passes the ops that wait to be sent, even those on its
+     * key. One that can be done without fails at once while its server is known to be down, where
+     * others wait for their deadlines. */
+    bool goes_first;
+    bool fails_fast;
 
     tallis_status status;
     char *message; /* of a failure; NULL if there was no memory for it */
@@ -220,7 +224,8 @@ void tl_op_fail_reply(tl_op *op, tl_slice text);
 /* Gives a finished op's status, and describes a failure in *error. */
 tallis_status tl_op_result(const tl_op *op, tallis_error *error);
 
-/* From `step`: runs `child` as part of `parent`, which owns it and whose deadline it takes. */
+/* From `step`: runs `child` as part of `parent`, which owns it. The child takes the parent's
+ * deadline, and goes first or fails fast if the parent does. */
 void tl_op_adopt(tl_op *parent, tl_op *child);
 
 /* Each makes a child and adopts it, for the step to fill in. The first takes a whole key, and the

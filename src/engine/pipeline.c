@@ -140,7 +140,7 @@ static void send_batch(tl_engine *engine, tl_node *node, tl_batch *batch)
 static tl_time due_time(const tl_batch *batch)
 {
     return TL_MAX(batch->retry_at,
-                  batch->kind->settle_time > 0 ? batch->slot_queue->settles_at : 0);
+                  batch->kind->flags & TL_RELAYED ? batch->slot_queue->settles_at : 0);
 }
 
 static void try_to_send(tl_engine *engine, tl_batch *batch)

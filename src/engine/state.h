@@ -105,7 +105,7 @@ typedef struct tl_slot_queue {
     uint32_t unanswered[2];
     uint32_t unanswered_barriers[2];
 
-    /* For kinds with a settle_time: when the effects of its ops will have reached every node, and
+    /* For TL_RELAYED kinds: when the effects of its ops will have reached every node, and
      * when those of the ops that went to an earlier node will have. */
     tl_time spreads_until;
     tl_time settles_at;

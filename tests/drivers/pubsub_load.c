@@ -1,10 +1,11 @@
 /* Publishes rising numbers on the channel "load" and checks what a subscriber hears. It answers
  * each line of input once it has heard 200 new messages. `kind` is a tallis_subscription_kind, and
- * the publisher's URL is PUBLISHER_URL. */
+ * the publisher's URL is PUBLISHER_URL. With `by_command` it publishes as a user's own command. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <tallis/command.h>
 #include <tallis/pubsub.h>
 
 #include "support/driver.h"
@@ -25,6 +26,7 @@ typedef struct fate {
 static struct {
     tallis_client *publisher;
     bool sharded;
+    bool by_command;
     size_t size;
     fate *fates;
     atomic_bool stopping;
@@ -45,6 +47,22 @@ static void note_answer(void *context, const tallis_error *error, int64_t receiv
     load.answered++;
 }
 
+static void note_reply(void *context, const tallis_error *error, const tallis_reply *reply)
+{
+    (void)reply;
+    note_answer(context, error, 0);
+}
+
+static tallis_status publish_one(const void *payload, fate *its, tallis_error *error)
+{
+    const tallis_words command = {(const char *[]){"PUBLISH", "load", payload},
+                                  (size_t[]){strlen("PUBLISH"), strlen("load"), load.size}, 3};
+    if (load.by_command)
+        return tallis_command_run_async(load.publisher, command, NULL, note_reply, its, error);
+    return (load.sharded ? tallis_pubsub_publish_sharded_async : tallis_pubsub_publish_async)(
+        load.publisher, "load", payload, load.size, note_answer, its, error);
+}
+
 static void *publish(void *unused)
 {
     size_t *payload = test_alloc(load.size, 1);
@@ -53,11 +71,7 @@ static void *publish(void *unused)
             size_t number = load.sent++;
             *payload = number;
             tallis_error error;
-            driver_must(
-                (load.sharded ? tallis_pubsub_publish_sharded_async : tallis_pubsub_publish_async)(
-                    load.publisher, "load", payload, load.size, note_answer, &load.fates[number],
-                    &error),
-                &error);
+            driver_must(publish_one(payload, &load.fates[number], &error), &error);
         }
         test_sleep_ms(1);
     }
@@ -110,6 +124,7 @@ int main(int argc, char **argv)
         .kind = (tallis_subscription_kind)driver_number(argv, "kind", 0),
         .handler = hear};
     load.sharded = options.kind == TALLIS_SUBSCRIBE_SHARDED;
+    load.by_command = driver_number(argv, "by_command", 0);
     load.size = sizeof(size_t) + (size_t)driver_number(argv, "padding", 0);
     load.fates = test_alloc(MESSAGES_MAX, sizeof(fate));
     tallis_client *subscriber = driver_open();

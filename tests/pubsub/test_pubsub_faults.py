@@ -18,13 +18,13 @@ KINDS = [
 class Load:
     """A subscriber and a publisher, each of which reaches the servers by its own route."""
 
-    def __init__(self, build, subscriber, publisher, kind=CHANNELS, timeout="30s", padding=0):
+    def __init__(self, build, subscriber, publisher, kind=CHANNELS, timeout="30s", **settings):
         self.process = build.driver(
             "pubsub_load",
             subscriber.url(timeout=timeout),
             kind=kind,
-            padding=padding,
             env={"PUBLISHER_URL": publisher.url(timeout=timeout)},
+            **settings,
         )
         self.hear_more()
 
@@ -177,10 +177,11 @@ def slow_the_link(start, source, target):
     )
 
 
-def test_messages_on_their_way_between_nodes_are_neither_doubled_nor_passed(build, start):
+@pytest.mark.parametrize("own", [0, 1], ids=["publish", "command"])
+def test_messages_on_their_way_between_nodes_are_neither_doubled_nor_passed(build, start, own):
     cluster = start(Cluster, replicas=0, config={"cluster-node-timeout": 5000})
     subscriber, publisher = start(Proxy, cluster), start(Proxy, cluster)
-    load = Load(build, subscriber, publisher)
+    load = Load(build, subscriber, publisher, by_command=own)
     move = cluster.begin_move("load")
     slow_the_link(start, move.source, move.target)
     move.finish()

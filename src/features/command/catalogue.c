@@ -194,6 +194,7 @@ tallis_status tl_catalogue_find(tallis_words command, tl_entry *entry, tallis_er
         if (!strstr(names[shape], name))
             continue;
         *entry = entry_of(shape, command);
+        entry->publishes = strstr(" publish spublish ", name) != NULL;
         if (strstr(reads, name))
             entry->effect = TL_ONLY_READS;
         else if (shape == NO_KEYS && !strstr(keyless_writes, name))

@@ -39,6 +39,7 @@ typedef struct tl_entry {
     bool known;
     tl_effect effect;
     bool runs_script;
+    bool publishes;
     bool leading_key; /* word 1 is a key, besides those of the range */
     tl_key_range keys;
     tl_key_clauses clauses; /* which name more keys, from word `clauses_from` on */
@@ -75,6 +76,7 @@ typedef struct tl_draft {
     size_t bytes;
     size_t commands;
     bool runs_script;
+    bool publishes;
     tl_effect effect; /* of its last command */
 
     bool has_key;

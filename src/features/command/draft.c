@@ -105,6 +105,7 @@ tallis_status tl_draft_add_command(tl_draft *draft, tallis_words command, tallis
 
     draft->commands++;
     draft->runs_script |= entry.runs_script;
+    draft->publishes |= entry.publishes;
     draft->effect = entry.effect;
     tl_resp_array(&draft->body, command.count);
     for (size_t i = 0; i < command.count; i++)

@@ -270,12 +270,16 @@ static void read_replies(const tl_group *group, tl_reply **replies, size_t count
     }
 
 static const tl_kind read_kind = ATTEMPT_KIND(0);
-static const tl_kind single_kind = ATTEMPT_KIND(TL_AT_MOST_ONCE);
-static const tl_kind repeatable_kind = ATTEMPT_KIND(TL_IDEMPOTENT);
+
+/* By whether the call may be repeated, and then by whether it publishes. */
+static const tl_kind write_kinds[2][2] = {
+    {ATTEMPT_KIND(TL_AT_MOST_ONCE), ATTEMPT_KIND(TL_AT_MOST_ONCE | TL_RELAYED)},
+    {ATTEMPT_KIND(TL_IDEMPOTENT), ATTEMPT_KIND(TL_IDEMPOTENT | TL_RELAYED)},
+};
 
 static void spawn_attempt(user_op *run)
 {
-    const tl_kind *kind = run->draft.options.idempotent ? &repeatable_kind : &single_kind;
+    const tl_kind *kind = &write_kinds[run->draft.options.idempotent][run->draft.publishes];
     if (is_one_command(run) && run->draft.effect == TL_ONLY_READS)
         kind = &read_kind;
     attempt *child = tl_op_spawn(&run->op, kind, run->op.key);

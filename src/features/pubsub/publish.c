@@ -4,7 +4,6 @@
 
 #include "engine/kinds.h"
 #include "engine/refusal.h"
-#include "route/cluster.h"
 #include "runtime/call.h"
 
 /* Its key is the channel, its extra bytes are the payload, and its value counts the receivers. */
@@ -69,10 +68,7 @@ static void read_replies(const tl_group *group, tl_reply **replies, size_t count
 static const tl_kind publish_kind = {
     .size = sizeof(publish_op),
     .feature = TL_FEATURE_PUBSUB,
-    .flags = TL_AT_MOST_ONCE,
-    /* After a slot moves, subscribers wait TL_RELAY_TIME before they subscribe again. Publishers
-     * wait a quarter longer, so that their messages are heard. */
-    .settle_time = TL_RELAY_TIME + TL_RELAY_TIME / 4,
+    .flags = TL_AT_MOST_ONCE | TL_RELAYED,
     .joins = tl_joins_always,
     .encode = encode,
     .read = read_replies,
