@@ -41,6 +41,8 @@ static void child_finished(tl_op *child)
 void tl_op_adopt(tl_op *parent, tl_op *child)
 {
     child->deadline = parent->deadline;
+    child->goes_first = parent->goes_first;
+    child->fails_fast = parent->fails_fast;
     child->parent = parent;
     child->finish = child_finished;
     child->sibling = parent->children;

@@ -31,7 +31,10 @@ static void launch(cleaner *self, tallis_client *client, tl_slice key)
 {
     tallis_status status;
     tl_op *op = tl_op_new_at(client, &tl_schedule_cleanup_kind, key, 0, &status, NULL);
-    if (op && !tl_client_is_closing(client) && tl_handle_launch_alone(op, finish))
+    if (!op)
+        return;
+    op->fails_fast = true; /* a later cleanup will do as well, and closing waits for this one */
+    if (!tl_client_is_closing(client) && tl_handle_launch_alone(op, finish))
         self->next_at = TL_NEVER;
     else
         tl_op_free(op);

@@ -4,7 +4,7 @@ import pytest
 from redis.lock import Lock
 
 from lock.calls import HOUR_MS, each_form, queue, release, take, waiters
-from support import Single, wait_until
+from support import Fault, Proxy, Single, wait_until
 from support.eviction import VOLATILE, evict
 
 SCHEDULE = "tallis:expiring-keys:*"
@@ -197,3 +197,14 @@ def test_the_calls_work_while_keys_keep_being_evicted(evicting, build, program):
 
     wait_until(has_ended, "the program to end")
     process.wait()
+
+
+def test_a_cleanup_does_not_hold_up_closing_when_the_server_has_gone(evicting, start, client):
+    evicting.call("SET", "lock:job", "another program's", "PX", HOUR_MS)
+    proxy = start(Proxy, evicting)
+    proxy.inject(Fault.LOSE, match=b"KEYS_PER_STEP")
+    rival = client(proxy.url(timeout="1h"))
+    assert is_refused(rival)
+    proxy.wait_for(Fault.LOSE)
+    evicting.primary().kill()
+    rival.finish()

@@ -40,7 +40,6 @@ static void run_script(joint_op *joint)
         return;
     joint->stage = IN_ONE_SCRIPT;
     child->other_keys = joint->op.other_keys;
-    child->fails_fast = joint->op.fails_fast;
     child->weight = joint->op.weight;
     tl_once_pass(&joint->op, child);
 }
@@ -66,7 +65,6 @@ static tl_limit_check *spawn(joint_op *joint, tl_limit_check *member, tl_limit_a
         return NULL;
     }
     child->op.context = member;
-    child->op.fails_fast = joint->op.fails_fast;
     tl_op_adopt(&joint->op, &child->op);
     return child;
 }

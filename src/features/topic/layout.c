@@ -166,7 +166,6 @@ void tl_topic_spawn(tl_op *parent, const tl_kind *kind, tl_slice key, const tl_b
     if (!request)
         return;
     request->op.weight = REQUEST_WEIGHT;
-    request->op.goes_first = parent->goes_first;
     request->groups = tl_buffer_slice(groups);
     request->values = tl_buffer_slice(values);
     request->count = count;
