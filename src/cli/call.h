@@ -81,6 +81,11 @@ tallis_status cli_exclusive(const cli_call *call, const cli_option *one, const c
 tallis_status cli_integer_parse(const char *text, const char *what, int64_t *number,
                                 tallis_error *error);
 
+/* Reads a word as a value of the option's type. `what` names the word in an error, as "--ttl" or
+ * "N" does. */
+tallis_status cli_value_parse(const cli_option *option, const char *what, const char *text,
+                              int64_t *number, tallis_error *error);
+
 /* Opens call->client, unless it is open, for a CLI_OFFLINE command, which thus checks its input
  * before any server is reached or started. Warnings from the client go to stderr. */
 tallis_status cli_connect(cli_call *call, tallis_error *error);

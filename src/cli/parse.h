@@ -13,11 +13,6 @@ tallis_status cli_parse_check(const cli_call *call, tallis_error *error);
 
 void cli_parse_free(cli_call *call);
 
-/* Reads a word as a value of the option's type. `what` names the word in an error, as "--ttl" or
- * "N" does. */
-tallis_status cli_value_parse(const cli_option *option, const char *what, const char *text,
-                              int64_t *number, tallis_error *error);
-
 /* Describes a mistyped command as TALLIS_INVALID, and says what was probably meant. */
 void cli_unknown_command(const cli_command *group, const char *word, tallis_error *error);
 

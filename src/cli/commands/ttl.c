@@ -2,65 +2,6 @@
 
 #include <string.h>
 
-const cli_option cli_ttl_match = {
-    .name = "match", .type = CLI_TEXT, .value = "GLOB", .help = "only the keys that match"};
-const cli_option cli_ttl_threads = {.name = "threads",
-                                    .type = CLI_POSITIVE,
-                                    .value = "N",
-                                    .help = "scan up to N primaries at once; the default is 4",
-                                    .max = TALLIS_SWEEP_THREADS_MAX};
-const cli_option cli_ttl_rate = {
-    .name = "rate", .type = CLI_POSITIVE, .value = "N", .help = "examine at most N keys a second"};
-const cli_option cli_ttl_jitter = {.name = "jitter",
-                                   .type = CLI_DURATION,
-                                   .value = "DURATION",
-                                   .help = "add up to this much to the TTL, at random"};
-const cli_option cli_ttl_prefixes = {.name = "prefixes",
-                                     .type = CLI_POSITIVE,
-                                     .value = "N",
-                                     .help = "show at most N prefixes; the default is 20",
-                                     .max = TALLIS_AUDIT_PREFIXES_MAX};
-const cli_option cli_ttl_top_keys = {.name = "top-keys",
-                                     .type = CLI_NATURAL,
-                                     .value = "N",
-                                     .help = "name the N largest keys; the default is 10",
-                                     .max = TALLIS_AUDIT_TOP_KEYS_MAX};
-const cli_option cli_ttl_expire_in = {.name = "expire-in",
-                                      .type = CLI_PERIOD,
-                                      .value = "DURATION",
-                                      .help = "rule: give this TTL to keys that have none"};
-const cli_option cli_ttl_delete_idle = {
-    .name = "delete-idle",
-    .type = CLI_PERIOD,
-    .value = "DURATION",
-    .help = "rule: delete keys that have no TTL and have been idle for longer"};
-const cli_option cli_ttl_cap_ttl = {
-    .name = "cap-ttl",
-    .type = CLI_PERIOD,
-    .value = "DURATION",
-    .help = "rule: shorten longer TTLs to this; keys with no TTL keep none"};
-const cli_option cli_ttl_apply = {.name = "apply",
-                                  .help = "carry out the rule, which otherwise only counts"};
-const cli_option cli_ttl_undo_file = {
-    .name = "undo-file",
-    .type = CLI_FILE,
-    .value = "FILE",
-    .help = "save the keys here before changing them, and not in a new private file"};
-const cli_option cli_ttl_no_undo = {.name = "no-undo",
-                                    .help = "save nothing, so that the rule cannot be undone"};
-const cli_option cli_ttl_ignore_replicas = {
-    .name = "ignore-replicas",
-    .help = "for --delete-idle, where replicas serve no reads: do not ask them"};
-const cli_option cli_ttl_every = {.name = "every",
-                                  .type = CLI_PERIOD,
-                                  .value = "DURATION",
-                                  .help = "sweep again after this rest, until stopped"};
-const cli_option cli_ttl_takeover = {
-    .name = "takeover",
-    .type = CLI_PERIOD,
-    .value = "DURATION",
-    .help = "if this process dies, let another go on after so long; the default is 10s"};
-
 /* In the order of tallis_ttl_condition, from TALLIS_TTL_IF_NONE. */
 static const cli_option if_option = {
     .name = "if",

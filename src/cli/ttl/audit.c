@@ -2,6 +2,17 @@
 
 #include "ttl/ttl.h"
 
+const cli_option cli_ttl_prefixes = {.name = "prefixes",
+                                     .type = CLI_POSITIVE,
+                                     .value = "N",
+                                     .help = "show at most N prefixes; the default is 20",
+                                     .max = TALLIS_AUDIT_PREFIXES_MAX};
+const cli_option cli_ttl_top_keys = {.name = "top-keys",
+                                     .type = CLI_NATURAL,
+                                     .value = "N",
+                                     .help = "name the N largest keys; the default is 10",
+                                     .max = TALLIS_AUDIT_TOP_KEYS_MAX};
+
 static const char *const bucket_names[TALLIS_AUDIT_BUCKETS] = {"<=1m", "<=1h",  "<=1d",
                                                                "<=7d", "<=30d", ">30d"};
 

@@ -1,7 +1,17 @@
-/* What an audit and a sweep both tell the user. */
+/* What an audit and a sweep share. */
 #include <inttypes.h>
 
 #include "ttl/ttl.h"
+
+const cli_option cli_ttl_match = {
+    .name = "match", .type = CLI_TEXT, .value = "GLOB", .help = "only the keys that match"};
+const cli_option cli_ttl_threads = {.name = "threads",
+                                    .type = CLI_POSITIVE,
+                                    .value = "N",
+                                    .help = "scan up to N primaries at once; the default is 4",
+                                    .max = TALLIS_SWEEP_THREADS_MAX};
+const cli_option cli_ttl_rate = {
+    .name = "rate", .type = CLI_POSITIVE, .value = "N", .help = "examine at most N keys a second"};
 
 void cli_ttl_show_progress(cli_progress *bar, uint64_t keys, double done)
 {

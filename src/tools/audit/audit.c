@@ -15,17 +15,6 @@ enum {
 
 #define PROGRESS_INTERVAL (20 * TL_MS)
 
-#define MINUTE_MS INT64_C(60000)
-#define HOUR_MS (60 * MINUTE_MS)
-#define DAY_MS (24 * HOUR_MS)
-
-int64_t tallis_audit_bucket_limit_ms(size_t bucket)
-{
-    static const int64_t limits[TALLIS_AUDIT_BUCKETS - 1] = {MINUTE_MS, HOUR_MS, DAY_MS, 7 * DAY_MS,
-                                                             30 * DAY_MS};
-    return bucket < TL_COUNT(limits) ? limits[bucket] : INT64_MAX;
-}
-
 typedef struct audit_work {
     tl_work work;
     tallis_audit_options options; /* whose `match` is not to be used */

@@ -5,6 +5,10 @@
 
 #define SEPARATORS ":/|"
 
+#define MINUTE_MS INT64_C(60000)
+#define HOUR_MS (60 * MINUTE_MS)
+#define DAY_MS (24 * HOUR_MS)
+
 enum {
     SEGMENT_MAX = 64,  /* bytes, with its separator */
     WILDCARD_MAX = 256 /* the longest segment that a pattern's `*` stands for */
@@ -233,6 +237,13 @@ static void keep_if_large(tl_prefixes *tree, tl_slice name, int64_t ttl_ms, uint
         if (tree->largest[i].key.bytes < tree->largest[tree->least].key.bytes)
             tree->least = i;
     }
+}
+
+int64_t tallis_audit_bucket_limit_ms(size_t bucket)
+{
+    static const int64_t limits[TALLIS_AUDIT_BUCKETS - 1] = {MINUTE_MS, HOUR_MS, DAY_MS, 7 * DAY_MS,
+                                                             30 * DAY_MS};
+    return bucket < TL_COUNT(limits) ? limits[bucket] : INT64_MAX;
 }
 
 void tl_prefixes_add(tl_prefixes *tree, tl_slice name, int64_t ttl_ms, uint64_t bytes)

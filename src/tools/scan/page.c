@@ -8,6 +8,11 @@
         if (TL_QUESTION(question) & (questions))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
+void tl_scan_renew_wait(tl_scan_connection *server)
+{
+    server->wait = tl_router_patience(tl_client_router(server->client), server->wait.cancel);
+}
+
 void tl_visits_ask(tl_visits visits, unsigned questions, tl_ask_fn *ask, void *context,
                    tl_buffer *out)
 {

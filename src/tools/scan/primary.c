@@ -9,11 +9,6 @@
 #define FIRST_PAUSE (5 * TL_MS)
 #define LONGEST_PAUSE (200 * TL_MS)
 
-void tl_scan_renew_wait(tl_scan_connection *server)
-{
-    server->wait = tl_router_patience(tl_client_router(server->client), server->wait.cancel);
-}
-
 /* Reads the held slots, and how many keys there are if the server will say. */
 static tallis_status read_overview(tl_scan *scan, tallis_error *error)
 {
