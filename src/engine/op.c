@@ -65,19 +65,14 @@ void *tl_op_spawn(tl_op *parent, const tl_kind *kind, tl_slice key)
     return spawn(parent, kind, nothing, key);
 }
 
-void *tl_op_spawn_named(tl_op *parent, const tl_kind *kind, tl_slice name)
-{
-    return spawn(parent, kind, tl_settings_prefix(parent->engine->settings), name);
-}
-
 void *tl_op_spawn_next(tl_op *parent, tl_key_list *list, const tl_kind *kind, size_t page_size)
 {
     if (list->spawned == list->count || parent->unfinished == page_size)
         return NULL;
     tl_unpack rest = {.rest = {list->packed.data + list->offset, list->packed.size - list->offset}};
     tl_slice key = tl_unpack_bytes(&rest);
-    void *child =
-        list->lacks_prefix ? tl_op_spawn_named(parent, kind, key) : tl_op_spawn(parent, kind, key);
+    tl_slice prefix = list->lacks_prefix ? tl_settings_prefix(parent->engine->settings) : nothing;
+    tl_op *child = spawn(parent, kind, prefix, key);
     list->offset = list->packed.size - rest.rest.size;
     list->spawned = child ? list->spawned + 1 : list->count;
     return child;

@@ -228,10 +228,9 @@ tallis_status tl_op_result(const tl_op *op, tallis_error *error);
  * deadline, and goes first or fails fast if the parent does. */
 void tl_op_adopt(tl_op *parent, tl_op *child);
 
-/* Each makes a child and adopts it, for the step to fill in. The first takes a whole key, and the
- * second puts the prefix before a name. Without memory they fail `parent` and return NULL. */
+/* Makes a child with this whole key and adopts it, for the step to fill in. Without memory it fails
+ * `parent` and returns NULL. */
 void *tl_op_spawn(tl_op *parent, const tl_kind *kind, tl_slice key);
-void *tl_op_spawn_named(tl_op *parent, const tl_kind *kind, tl_slice name);
 
 /* Spawns a child for the next key of a list. A long list goes a page at a time, so
  * that other calls do not queue behind all of it: this returns NULL once the step has `page_size`

@@ -69,6 +69,10 @@ const tallis_client *tl_thread_serves(const tallis_client *client);
 /* Queues a line for the log hook. Any thread may call it under any lock, and it does not block. */
 TL_PRINTF(3, 4) void tl_log(tallis_client *client, tallis_log_level level, const char *format, ...);
 
+/* Counts a limiter's decision in the metrics if it is a refusal or degraded. Any thread may call
+ * it. */
+void tl_metrics_count_decision(tallis_client *client, bool allowed, bool degraded);
+
 /* Logs a failure that no caller will see, and keeps it for the next flush to report. */
 void tl_client_report(tallis_client *client, const tallis_error *failure);
 

@@ -1,6 +1,4 @@
 /* A client's metrics, in Prometheus's text format. */
-#include "runtime/metrics.h"
-
 #include <inttypes.h>
 #include <stdio.h>
 #include <tallis/monitor.h>

@@ -3,7 +3,6 @@
 #include "engine/kinds.h"
 #include "features/limit/limit.h"
 #include "runtime/client.h"
-#include "runtime/metrics.h"
 #include "scripts.h"
 
 enum {

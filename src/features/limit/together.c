@@ -9,7 +9,6 @@
 #include "engine/once.h"
 #include "features/limit/limit.h"
 #include "runtime/client.h"
-#include "runtime/metrics.h"
 
 typedef enum stage {
     STARTING,

@@ -371,8 +371,7 @@ tallis_status tallis_lock_release(tallis_lock *lock, tallis_error *error)
 static void complete_release(tl_task *task)
 {
     tallis_lock *lock = TL_CONTAINER_OF(tallis_lock, completion.task, task);
-    const tallis_error *failure = lock->failure.status != TALLIS_OK ? &lock->failure : NULL;
-    lock->completion.callback(lock->completion.context, failure);
+    lock->completion.callback(lock->completion.context, tl_failure_in(&lock->failure));
     tl_handle_lock_and_release(lock);
 }
 
