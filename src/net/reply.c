@@ -206,24 +206,29 @@ bool tl_reader_lacks_memory(const tl_reader *reader)
 void tl_resp3_rewrite(tl_resp3_position *position, char *bytes, size_t size)
 {
     tl_resp3_position now = *position;
-    for (size_t i = 0; i < size; i++) {
-        char byte = bytes[i];
-        if (!now.type && now.payload > 0) {
-            size_t skipped = TL_MIN(now.payload, size - i);
-            now.payload -= skipped;
-            i += skipped - 1;
-        } else if (!now.type) {
-            now.type = byte;
-            if (byte == '>' || byte == '_' || byte == '%')
-                bytes[i] = byte == '>' ? '*' : '+';
-        } else if (byte == '\n') {
-            now.payload += now.type == '$' ? strlen("\r\n") : 0;
-            now.type = 0;
-        } else if (now.type == '$' && byte == '-') {
-            now.type = '_'; /* RESP2's nil, from a server that has refused RESP3 */
-        } else if (now.type == '$' && byte != '\r') {
-            now.payload = now.payload * 10 + (size_t)(byte - '0');
+    const char *end = bytes + size;
+    for (char *at = bytes; at < end; at++) {
+        if (!now.type) {
+            if (now.payload >= (size_t)(end - at)) {
+                now.payload -= (size_t)(end - at);
+                break;
+            }
+            at += now.payload;
+            now = (tl_resp3_position){.type = *at};
+            if (now.type == '>' || now.type == '_' || now.type == '%')
+                *at = now.type == '>' ? '*' : '+';
+            at++;
         }
+        for (; at < end && *at != '\n'; at++) {
+            if (now.type == '$' && *at >= '0')
+                now.payload = now.payload * 10 + (size_t)(*at - '0');
+            else if (now.type == '$' && *at == '-')
+                now.type = '_'; /* RESP2's nil, from a server that has refused RESP3 */
+        }
+        if (at == end)
+            break;
+        now.payload += now.type == '$' ? strlen("\r\n") : 0;
+        now.type = 0;
     }
     *position = now;
 }
