@@ -25,16 +25,19 @@ static uint64_t read_line(tl_slice text, uint64_t number)
 static uint64_t read_log(tl_slice log, size_t piece_size)
 {
     static tl_lines lines;
-    memset(&lines, 0, offsetof(tl_lines, hold));
-    reader.w3c.count = 0;
-    tl_slice line;
+    static tl_held_line rest;
+    rest.after_cr = false;
+    tl_log_reader_set_columns(&reader, tl_text(""));
     uint64_t digest = 0;
-    for (size_t at = 0; at < log.size; at += piece_size) {
-        tl_lines_put(&lines, (tl_slice){log.data + at, TL_MIN(piece_size, log.size - at)});
-        while (tl_lines_next(&lines, &line))
-            digest += read_line(line, lines.number);
+    for (uint64_t ended = 0, is_last = false; !is_last; ended += lines.ended) {
+        tl_slice piece = {log.data, TL_MIN(piece_size, log.size)};
+        is_last = log.size == 0;
+        log = tl_slice_from(log, piece.size);
+        tl_lines_cut(&lines, &rest, is_last ? tl_text("\n") : piece);
+        for (tl_slice line; tl_lines_next(&lines, &line);)
+            digest += read_line(line, ended + lines.number);
     }
-    return tl_lines_last(&lines, &line) ? digest + read_line(line, lines.number) : digest;
+    return digest;
 }
 
 /* Neither the pieces nor what the reader remembers from the first reading may change the second. */

@@ -330,18 +330,22 @@ static void every_format_has_the_fields_that_filters_need(void **state)
 static const char *split(tl_slice text, size_t piece, char *out, size_t room)
 {
     tl_lines *lines = test_alloc(1, sizeof *lines);
+    tl_held_line *rest = test_alloc(1, sizeof *rest);
     FILE *shown = fmemopen(out, room, "w");
     tl_slice line;
-    for (size_t at = 0; at < text.size; at += piece) {
-        tl_lines_put(lines, (tl_slice){text.data + at, TL_MIN(piece, text.size - at)});
+    uint64_t ended = 0;
+    for (size_t at = 0; at < text.size; at += piece, ended += lines->ended) {
+        tl_lines_cut(lines, rest, (tl_slice){text.data + at, TL_MIN(piece, text.size - at)});
         while (tl_lines_next(lines, &line))
-            fprintf(shown, "%" PRIu64 ":%.*s:%zu|", lines->number, (int)TL_MIN(line.size, 8U),
-                    line.data, line.size);
+            fprintf(shown, "%" PRIu64 ":%.*s:%zu|", ended + lines->number,
+                    (int)TL_MIN(line.size, 8U), line.data, line.size);
     }
-    if (tl_lines_last(lines, &line))
-        fprintf(shown, "%" PRIu64 ":%.*s$", lines->number, TL_SHOW(line));
+    tl_lines_cut(lines, rest, tl_text("\n"));
+    if (tl_lines_next(lines, &line))
+        fprintf(shown, "%" PRIu64 ":%.*s$", ended + lines->number, TL_SHOW(line));
     fclose(shown);
     free(lines);
+    free(rest);
     return out;
 }
 

@@ -1,7 +1,10 @@
 """What `visits import` counts, and what it recognises."""
 
+import concurrent.futures
 import gzip
+import os
 import signal
+import time
 
 import pytest
 
@@ -165,6 +168,50 @@ def test_unreadable_lines_are_counted_and_located(tmp_path, site, tallis):
         "first_unreadable_line": 4,
     }
     assert "2 unreadable lines, the first at line 4" in done.stderr
+
+
+@pytest.mark.builds("asan", "tsan")
+@pytest.mark.parametrize("name", ["log", "log.gz", "-"])
+def test_a_log_that_two_threads_read_counts_as_on_one(tmp_path, server, site, tallis, name):
+    """What a line means depends on the site's exclusions and on the latest list of fields."""
+    site.load(make(1, seed=2), "--exclude", "assets")
+    lines = make(24000, clients=5000)
+    rows = []
+    for index, line in enumerate(lines):
+        is_swapped = index // 5000 % 2
+        if index % 5000 == 0:
+            rows.append(f"#Fields: date time {'s-ip c-ip' if is_swapped else 'c-ip s-ip'} cs-uri")
+        addresses = f"10.9.9.9 {line.client}" if is_swapped else f"{line.client} 10.9.9.9"
+        start = f"{time.strftime('%F %T', time.gmtime(line.at))} {addresses} /{'x' * 60}"
+        rows += [start, start + ".png"]
+    rows.insert(40000, "oops")
+    log = "\r\n".join(rows).encode()
+    (tmp_path / "log").write_bytes(log)
+    (tmp_path / "log.gz").write_bytes(gzip.compress(log, 1))
+    piped = log if name == "-" else b""
+    totals = tallis("visits", "import", "site", name, "--json", input=piped, cwd=tmp_path).json
+    assert (totals["counted"], totals["excluded"]["assets"]) == (24000, 24000)
+    assert (totals["unreadable"], totals["first_unreadable_line"]) == (1, 40001)
+    assert_exact(site, server, lines + make(1, seed=2))
+
+
+@pytest.mark.builds("asan", "tsan")
+def test_an_interrupted_import_counts_all_that_it_took_from_a_pipe(site, tallis):
+    chunk, repeats = text(make(20000)), 40
+    read_end, write_end = os.pipe()
+    with open(read_end, "rb") as left, open(write_end, "wb") as pipe:
+
+        def write():
+            for repeat in range(repeats):
+                pipe.write(chunk.replace("GET /", f"GET /{repeat}").encode())
+                if repeat == 2:
+                    importer.signal(signal.SIGINT)
+
+        importer = tallis.start("visits", "import", "site", f"/proc/{os.getpid()}/fd/{read_end}")
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            pool.submit(write).add_done_callback(lambda _: pipe.close())
+            counted = int(importer.wait(130).stdout)
+            assert counted + left.read().count(b"\n") == 20000 * repeats
 
 
 def test_a_bad_file_does_not_stop_the_others(tmp_path, site, tallis):

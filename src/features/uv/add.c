@@ -108,7 +108,7 @@ static tallis_status take_sketch(add_op *add, const tl_sketch *sketch, tallis_er
 {
     if (!sketch)
         return tl_fail(error, TALLIS_INVALID, "the sketch is NULL");
-    bool merges = tl_update_pack(&add->update, sketch);
+    bool merges = tl_update_pack(&add->update, sketch, true);
     if (merges)
         tl_key_beside(&add->scratch_key, tl_op_client(&add->op), "scratch", add->op.key);
     add->op.weight = merges ? MERGE_WEIGHT : 1 + sketch->used;

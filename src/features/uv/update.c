@@ -24,16 +24,16 @@ void tl_update_cell(tl_buffer *out, tl_cell cell)
     tl_buffer_append(out, packed, sizeof packed);
 }
 
-bool tl_update_pack(tl_buffer *out, const tl_sketch *sketch)
+bool tl_update_pack(tl_buffer *out, const tl_sketch *sketch, bool may_exist)
 {
     char image[TL_IMAGE_DENSE];
     size_t size = sketch->used > FEW_CELLS ? tl_image_write(sketch, image) : 0;
-    bool dense = size == TL_IMAGE_DENSE;
-    size_t cells = dense ? 0 : sketch->used;
+    bool merges = size == TL_IMAGE_DENSE || (size > 0 && !may_exist);
+    size_t cells = merges ? 0 : sketch->used;
 
     tl_pack_bytes(out, (tl_slice){size > 0 ? image : "", size});
     tl_pack_bytes_header(out, cells * PACKED_STAND_IN);
     for (size_t i = 0; i < cells; i++)
         tl_update_cell(out, (tl_cell){sketch->listed[i], sketch->ranks[sketch->listed[i]]});
-    return dense;
+    return merges;
 }

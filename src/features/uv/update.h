@@ -18,7 +18,8 @@ enum {
 void tl_update_start(tl_buffer *out, size_t count);
 void tl_update_cell(tl_buffer *out, tl_cell cell);
 
-/* Packs a whole update. Returns whether it may be merged in, which takes a scratch key. */
-bool tl_update_pack(tl_buffer *out, const tl_sketch *sketch);
+/* Packs a whole update. Returns whether it may be merged in, which takes a scratch key. Without
+ * `may_exist` the update is shorter, and is slower if the set does exist. */
+bool tl_update_pack(tl_buffer *out, const tl_sketch *sketch, bool may_exist);
 
 #endif

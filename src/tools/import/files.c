@@ -14,9 +14,6 @@
 #include "tools/input.h"
 
 enum {
-    READ_SIZE = 256 << 10, /* stays in the processor's cache between the kernel and the reader */
-    PAGE = 4096,           /* some processors copy three times as fast to the start of one */
-
     /* A server may write this many lines of its own, such as a banner, before its first view. */
     FOLLOWED_UNREADABLE_MAX = 100
 };
@@ -36,7 +33,6 @@ typedef struct importer {
     tallis_visits_totals sum;
     tallis_error bad_file; /* the latest; its status is TALLIS_OK if there was none */
     tl_time report_at;
-    char *buffer;
 } importer;
 
 /* One reading of a file, from its start. */
@@ -45,6 +41,8 @@ typedef struct source {
     const char *path;
     tallis_input *input;
     tallis_visits_import *import;
+    tl_read_ahead *ahead;
+    uint64_t position; /* of the input, as far as the import has taken it */
     bool is_regular;
     bool is_growing; /* so its lines are counted as they come */
     bool is_at_end;
@@ -53,28 +51,13 @@ typedef struct source {
     tl_time flush_at; /* 0 while no line is waiting */
 } source;
 
-static void add_totals(tallis_visits_totals *sum, const tallis_visits_totals *more)
-{
-    sum->lines += more->lines;
-    sum->counted += more->counted;
-    sum->expired += more->expired;
-    sum->first_unreadable = sum->unreadable > 0 ? sum->first_unreadable : more->first_unreadable;
-    sum->unreadable += more->unreadable;
-    sum->other_hosts += more->other_hosts;
-    sum->assets += more->assets;
-    sum->bots += more->bots;
-    sum->errors += more->errors;
-    sum->unchecked += more->unchecked;
-    sum->forwarded_unused |= more->forwarded_unused;
-}
-
 static void report(const source *file, bool ended, const tallis_error *problem)
 {
     importer *all = file->importer;
     tallis_visits_totals totals = {.size = sizeof totals};
     tallis_visits_import_totals_get(file->import, &totals);
     if (ended)
-        add_totals(&all->sum, &totals);
+        tl_totals_add(&all->sum, &totals);
     tallis_visits_progress progress = {.size = sizeof progress,
                                        .name = file->path,
                                        .totals = &totals,
@@ -82,7 +65,7 @@ static void report(const source *file, bool ended, const tallis_error *problem)
                                        .error = problem};
     if (file->input) {
         progress.name = tallis_input_name(file->input);
-        progress.position = tallis_input_position(file->input);
+        progress.position = file->position;
         progress.file_size = tallis_input_size(file->input);
     }
     if (all->options.on_progress)
@@ -108,12 +91,26 @@ static tallis_status start_import(source *file, tallis_error *error)
     importer *all = file->importer;
     tallis_status status = tallis_visits_import_open(all->handle.client, all->site, &all->options,
                                                      &file->import, error);
-    if (status == TALLIS_OK && all->options.follow)
-        tl_import_on_outage(file->import, outlast_outage, file);
     file->opened_at = time(NULL);
     file->is_at_end = false;
     file->flush_at = 0;
-    return status;
+    file->position = 0;
+    if (status != TALLIS_OK)
+        return status;
+    tallis_visits_import *import = file->import;
+    import->on_outage = all->options.follow ? outlast_outage : NULL;
+    import->context = file;
+    file->ahead = tl_read_ahead_new(&(tl_read_ahead_setup){
+        file->input, &import->rest, &import->rules, &import->reader, all->options.format});
+    return file->ahead ? TALLIS_OK : tl_fail_memory(error);
+}
+
+static void end_import(source *file)
+{
+    tl_read_ahead_free(file->ahead);
+    tallis_visits_import_close(file->import);
+    file->ahead = NULL;
+    file->import = NULL;
 }
 
 static tallis_status open_source(source *file, importer *all, const char *path, tallis_error *error)
@@ -131,9 +128,8 @@ static tallis_status open_source(source *file, importer *all, const char *path, 
 
 static void close_source(source *file)
 {
-    tallis_visits_import_close(file->import);
+    end_import(file);
     tallis_input_close(file->input);
-    file->import = NULL;
     file->input = NULL;
 }
 
@@ -145,24 +141,39 @@ static tallis_status name_log(const source *file, tallis_status status, tallis_e
     return tl_fail(error, status, "%.100s: %s", tallis_input_name(file->input), error->message);
 }
 
+/* Counts what has been read of a file that is read no further. */
+static tallis_status stop_reading(source *file, tallis_error *error)
+{
+    tallis_status status = TALLIS_OK;
+    for (tl_input_piece *piece;
+         status == TALLIS_OK && (piece = tl_read_ahead_next(file->ahead, false));)
+        status = tl_import_take(file->import, &piece->chunk, error);
+    return name_log(file, status == TALLIS_OK ? tl_import_flush(file->import, error) : status,
+                    error);
+}
+
 /* Takes one piece of the file, if any has come. What was read before a cancellation or a damaged
  * piece is counted. A truncated file gives TALLIS_LOST, as a deleted site does. */
 static tallis_status pump(source *file, bool *is_idle, tallis_error *error)
 {
     importer *all = file->importer;
-    size_t size = 0;
-    tallis_status status = tl_import_check_cancel(all->handle.client, error);
-    if (status == TALLIS_OK)
-        status = tallis_input_read(file->input, all->buffer, READ_SIZE, &size, error);
-    if (status != TALLIS_OK && status != TALLIS_TIMED_OUT) {
-        tallis_error failure;
-        tallis_status flushed = name_log(file, tl_import_flush(file->import, &failure), &failure);
-        return flushed == TALLIS_OK ? status : tl_fail_as(error, &failure);
+    tallis_error failure;
+    tl_input_piece *piece = NULL;
+    tallis_status status = tl_import_check_cancel(all->handle.client, &failure);
+    if (status == TALLIS_OK) {
+        piece = tl_read_ahead_next(file->ahead, true);
+        status = piece->result.status;
     }
+    if (status != TALLIS_OK && status != TALLIS_TIMED_OUT) {
+        failure = piece ? piece->result : failure;
+        return stop_reading(file, error) == TALLIS_OK ? tl_fail_as(error, &failure) : error->status;
+    }
+    size_t size = piece->size;
     file->is_at_end = status == TALLIS_OK && size == 0;
+    file->position = piece->position;
     *is_idle = size == 0;
 
-    status = tl_import_write(file->import, (tl_slice){all->buffer, size}, error);
+    status = tl_import_take(file->import, &piece->chunk, error);
     tl_time now = tl_now();
     file->read_at = size > 0 ? now : file->read_at;
     if (size > 0 && file->is_growing && file->flush_at == 0)
@@ -271,12 +282,13 @@ static int compare_starts(const void *one, const void *other)
 static tallis_status probe(importer *all, rotated *old, bool *is_known, tallis_error *error)
 {
     source file;
-    size_t size = 0;
     tallis_status status = open_source(&file, all, old->path, error);
-    if (status == TALLIS_OK)
-        status = tallis_input_read(file.input, all->buffer, READ_SIZE, &size, error);
-    if (status == TALLIS_OK)
-        status = tl_import_write(file.import, (tl_slice){all->buffer, size}, error);
+    if (status == TALLIS_OK) {
+        tl_input_piece *piece = tl_read_ahead_next(file.ahead, true);
+        status = piece->result.status == TALLIS_OK
+                     ? tl_import_take(file.import, &piece->chunk, error)
+                     : tl_fail_as(error, &piece->result);
+    }
     if (status == TALLIS_OK)
         status = tl_import_probe(file.import, is_known, &old->start_s, error);
     close_source(&file);
@@ -343,7 +355,7 @@ static tallis_status start_again(source *file, tallis_error *error)
 {
     time_t since = file->opened_at;
     report(file, true, error);
-    tallis_visits_import_close(file->import);
+    end_import(file);
     tl_input_rewind(file->input);
     tallis_status status = start_import(file, error);
     return status == TALLIS_OK ? catch_up(file->importer, file->path, since, NULL, error) : status;
@@ -366,7 +378,7 @@ static tallis_status check_for_rename(source *file, tallis_error *error)
         return TALLIS_OK;
     }
     time_t since = file->opened_at;
-    old.st_size = (off_t)tallis_input_position(file->input);
+    old.st_size = (off_t)file->position;
     tallis_status status = finish(file, error);
     report(file, true, status == TALLIS_OK ? NULL : error);
     close_source(file);
@@ -427,7 +439,7 @@ static tallis_status follow(importer *all, const char *const *paths, size_t coun
         if (file->import) {
             tallis_error ignored;
             if (status == TALLIS_CANCELLED && file->flush_at != 0)
-                tl_import_flush(file->import, &ignored);
+                stop_reading(file, &ignored);
             report(file, true, error);
         }
         close_source(file);
@@ -452,19 +464,11 @@ static tallis_status run(importer *all, const char *const *paths, size_t count, 
     return status;
 }
 
-static void destroy(tl_handle *handle)
-{
-    free(((importer *)handle)->buffer);
-}
-
-static const tl_handle_type importer_type = {.destroy = destroy};
+static const tl_handle_type importer_type = {0};
 
 /* The importer keeps the client from being freed, and ends soon after that begins to close. */
 static tallis_status open_importer(importer *all, tallis_client *client, tallis_error *error)
 {
-    all->buffer = aligned_alloc(PAGE, READ_SIZE);
-    if (!all->buffer)
-        return tl_fail_memory(error);
     tl_client_lock(client);
     tallis_status status = tl_handle_open(&all->handle, client, &importer_type, error);
     if (status == TALLIS_OK) {
@@ -495,7 +499,6 @@ tallis_status tallis_visits_import_files(tallis_client *client, const char *site
     importer *all = calloc(1, sizeof *all);
     status = all ? open_importer(all, client, error) : tl_fail_memory(error);
     if (status != TALLIS_OK) {
-        free(all ? all->buffer : NULL);
         free(all);
         return status;
     }

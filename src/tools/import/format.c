@@ -53,7 +53,7 @@ static const struct variable {
 #define PROXY_MANAGER "nginx-proxy-manager proxy-manager"
 #define JSON_NAMES "json nginx-json caddy traefik cloudflare"
 
-/* The first format that a line matches is its format. reader.c repeats the very first head. */
+/* The first format that a line matches is its format. reader.c repeats the very first one. */
 static const struct description {
     const char *names;
     const char *head;

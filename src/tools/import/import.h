@@ -16,13 +16,9 @@
 #include "base/calendar.h"
 #include "features/uv/sketch.h"
 #include "runtime/handle.h"
-#include "tools/import/reader.h"
+#include "tools/import/chunk.h"
 
 /* Segments (segment.c) */
-
-/* A fingerprint is never 0, and is little-endian in memory as on the server. Half of it depends
- * only on the line's start and time, so a line that is half written can be compared too. */
-typedef uint32_t tl_fingerprint;
 
 static inline bool tl_fingerprints_agree(tl_fingerprint one, tl_fingerprint other, bool is_open)
 {
@@ -152,7 +148,7 @@ enum {
     /* A repeat of lines that are further back than this is found only by the site's samples. */
     TL_REPEAT_REACH = 1 << 17,
     TL_HISTORY_LINES = 2 * TL_REPEAT_REACH,
-    TL_HISTORY_BUCKETS = 1 << 16,
+    TL_HISTORY_BUCKETS = 1 << 17,
 
     /* Times that differ by more than this are not neighbours in a log as a server wrote it. */
     TL_TIME_JUMP_S = 120
@@ -202,19 +198,13 @@ typedef struct tl_placement {
 /* The fingerprints of the input's latest lines, as a hash table with chains. Lines are given by the
  * low bits of their numbers. */
 typedef struct tl_history {
+    int64_t count; /* of the lines that it has been given */
     uint32_t buckets[TL_HISTORY_BUCKETS];
     struct tl_history_line {
         tl_fingerprint fingerprint;
         uint32_t previous; /* in its bucket */
     } lines[TL_HISTORY_LINES];
 } tl_history;
-
-static inline void tl_history_add(tl_history *history, uint32_t number, tl_fingerprint fingerprint)
-{
-    uint32_t *bucket = &history->buckets[(fingerprint ^ fingerprint >> 16) % TL_HISTORY_BUCKETS];
-    history->lines[number % TL_HISTORY_LINES] = (struct tl_history_line){fingerprint, *bucket};
-    *bucket = number;
-}
 
 /* The input's lines from this number on are a copy of those `distance` before them. */
 typedef struct tl_repeat {
@@ -397,13 +387,61 @@ void tl_old_logs_free(tl_old_logs *logs); /* accepts NULL */
 tallis_status tl_unsampled_check(tl_store *store, bool has_old_logs, const tl_window *window,
                                  tl_plan *plan, tallis_error *error);
 
-/* What the import of files needs of an import (import.c). Unlike the public calls, these do not
- * look at the cancel token before they start. */
+/* The import (import.c). Unlike the public calls, these do not look at the cancel token before they
+ * start. */
 
 /* Told of a failure of the server. It returns true, after a pause, to have the step tried again. */
 typedef bool tl_outage_fn(void *context, const tallis_error *failure);
 
-void tl_import_on_outage(tallis_visits_import *import, tl_outage_fn *callback, void *context);
+enum {
+    TL_SHOWN_LINE_MAX = 160,
+    TL_RECENT_REQUESTS = 1 << 11
+};
+
+struct tallis_visits_import {
+    tl_store store; /* which is the handle */
+    tl_requested_settings requested;
+    char *host;
+    tl_outage_fn *on_outage; /* may be NULL */
+    void *context;
+    tallis_error failure; /* what every later call gives, once its status is set */
+
+    tallis_visits_totals totals;
+    uint64_t examined;
+    uint64_t ignored_forwarded; /* among those */
+    char first_line[TL_SHOWN_LINE_MAX + 1];
+    bool lacks_host;      /* the first unreadable line had all else */
+    uint64_t lines_ended; /* as an editor would count them */
+
+    bool has_looked_for_old_logs;
+    tl_old_logs *old_logs;
+    int64_t local_quarter; /* the latest time with no offset, and the offset that it has */
+    int64_t local_offset_s;
+    int64_t first_time_s;
+    int64_t latest_time_s;
+    size_t ordered_lines; /* since the time last jumped back */
+    tl_hour_span hour;    /* of the window's last run */
+
+    size_t unplaced; /* lines since the latest plan */
+    bool is_writing; /* the latest plan's writes are in flight */
+    bool has_deferred_lines;
+    tl_plan plan;
+
+    struct recent_request {
+        uint32_t hash;
+        uint32_t line;   /* the low bits of its number */
+        uint32_t time_s; /* and of the time when it first came */
+    } recent[TL_RECENT_REQUESTS];
+
+    tl_chunk_rules rules;
+    tl_held_line rest; /* after the latest line end */
+    tl_chunk chunk;    /* for text that the caller supplies */
+    tl_log_reader reader;
+    tl_window window;
+};
+
+/* Takes the log's next chunk, which was cut with import->rest and has been digested. */
+tallis_status tl_import_take(tallis_visits_import *import, tl_chunk *chunk, tallis_error *error);
 
 tallis_status tl_import_write(tallis_visits_import *import, tl_slice piece, tallis_error *error);
 tallis_status tl_import_flush(tallis_visits_import *import, tallis_error *error);

@@ -23,7 +23,7 @@ static inline void skip_spaces(tl_slice *text)
 /* Takes a string whose opening quote has been taken. */
 TL_HOT tl_slice take_string(tl_slice *text)
 {
-    tl_slice string = {text->data, tl_quoted_size(*text)};
+    tl_slice string = {text->data, tl_quoted_size(*text, true)};
     *text = tl_slice_from(*text, TL_MIN(string.size + 1, text->size));
     return string;
 }

@@ -1,58 +1,71 @@
 /* Splits a log into lines, in constant memory, wherever its pieces happen to end. */
 #include "tools/import/reader.h"
 
-static const char *find(const tl_lines *lines, char byte)
+/* The bytes are passed over several times, so they are taken as they fit the fastest cache. */
+enum {
+    CACHED_SIZE = 16 << 10
+};
+
+static bool is_line_end(char byte)
 {
-    const char *found = memchr(lines->at, byte, (size_t)(lines->end - lines->at));
-    return found ? found : lines->end;
+    return byte == '\n' || byte == '\r' || byte == '\0';
 }
 
-void tl_lines_put(tl_lines *lines, tl_slice piece)
+static void hold(tl_held_line *line, const char *text, size_t size)
 {
-    lines->is_plain = false;
-    lines->at = piece.data;
-    lines->end = piece.data + piece.size;
-    lines->next_cr = find(lines, '\r');
-    lines->next_nul = find(lines, '\0');
-    lines->next_lf = find(lines, '\n');
+    size = TL_MIN(size, TL_LINE_MAX - line->size);
+    memcpy(line->text + line->size, text, size);
+    line->size += size;
 }
 
-/* Each kind of line end is searched for only once the last one found is behind. */
-static const char *find_line_end(tl_lines *lines)
+void tl_lines_cut(tl_lines *lines, tl_held_line *rest, tl_slice piece)
 {
-    if (lines->next_lf < lines->at)
-        lines->next_lf = find(lines, '\n');
-    if (lines->next_cr < lines->at)
-        lines->next_cr = find(lines, '\r');
-    if (lines->next_nul < lines->at)
-        lines->next_nul = find(lines, '\0');
-    const char *odd = TL_MIN(lines->next_cr, lines->next_nul);
-    return TL_MIN(lines->next_lf, odd);
+    if (piece.size > 0) {
+        bool ends_crlf = rest->after_cr && piece.data[0] == '\n';
+        rest->after_cr = piece.data[piece.size - 1] == '\r';
+        piece = tl_slice_from(piece, ends_crlf);
+    }
+    size_t start = 0;
+    size_t end = piece.size;
+    while (end > 0 && !is_line_end(piece.data[end - 1]))
+        end--;
+    if (end > 0) {
+        while (!is_line_end(piece.data[start]))
+            start++;
+        lines->first.size = 0;
+        hold(&lines->first, rest->text, rest->size);
+        hold(&lines->first, piece.data, start);
+        rest->size = 0;
+    }
+    hold(rest, piece.data + end, piece.size - end);
+    lines->text = (tl_slice){piece.data + start, end - start};
+    tl_lines_rewind(lines);
 }
 
-static void pass_line_end(tl_lines *lines, const char *line_end)
+void tl_lines_rewind(tl_lines *lines)
 {
-    bool second_half = lines->after_cr && line_end == lines->at && *line_end == '\n';
-    lines->number = lines->ended + 1;
-    lines->ended += *line_end != '\0' && !second_half;
-    lines->after_cr = *line_end == '\r';
-    lines->at = line_end + 1;
-    while (*line_end == '\0' && lines->at < lines->end && *lines->at == '\0')
-        lines->at++;
+    lines->at = lines->plain_end = lines->text.data;
+    lines->ended = 0;
 }
 
-static void hold(tl_lines *lines, tl_slice piece)
+static const char *find(const char *start, const char *end, char byte)
 {
-    size_t size = TL_MIN(piece.size, TL_LINE_MAX - lines->held);
-    memcpy(lines->hold + lines->held, piece.data, size);
-    lines->held += size;
+    const char *found = memchr(start, byte, (size_t)(end - start));
+    return found ? found : end;
 }
 
-static tl_slice take_held(tl_lines *lines)
+/* The text ends with a line end, so there is one. */
+static const char *find_line_end(tl_lines *lines, const char *end)
 {
-    tl_slice line = {lines->hold, lines->held};
-    lines->held = 0;
-    return line;
+    for (const char *at = lines->at;; at = lines->plain_end) {
+        if (lines->plain_end <= at) {
+            const char *limit = at + TL_MIN(end - at, CACHED_SIZE);
+            lines->plain_end = find(at, find(at, limit, '\r'), '\0');
+        }
+        const char *found = find(at, lines->plain_end, '\n');
+        if (is_line_end(*found))
+            return found;
+    }
 }
 
 static bool is_blank(char byte)
@@ -73,30 +86,20 @@ static inline bool trim(tl_slice *line)
 
 bool tl_lines_next_any(tl_lines *lines, tl_slice *line)
 {
-    while (lines->at < lines->end) {
-        const char *line_end = find_line_end(lines);
-        *line = (tl_slice){lines->at, (size_t)(line_end - lines->at)};
-        if (line_end == lines->end) {
-            hold(lines, *line);
-            lines->after_cr = false;
-            lines->at = lines->end;
-            break;
-        }
-        pass_line_end(lines, line_end);
-        if (lines->held > 0) {
-            hold(lines, *line);
-            *line = take_held(lines);
-        }
-        lines->is_plain = !lines->after_cr && TL_MIN(lines->next_cr, lines->next_nul) == lines->end;
+    for (const char *end = lines->text.data + lines->text.size; lines->at < end;) {
+        const char *line_end = find_line_end(lines, end);
+        *line = lines->at == lines->text.data
+                    ? (tl_slice){lines->first.text, lines->first.size}
+                    : (tl_slice){lines->at, (size_t)(line_end - lines->at)};
+        lines->number = lines->ended + 1;
+        lines->ended += *line_end != '\0';
+        lines->at = line_end + 1;
+        lines->at += *line_end == '\r' && lines->at < end && *lines->at == '\n';
+        while (*line_end == '\0' && lines->at < end && *lines->at == '\0')
+            lines->at++;
+        lines->plain_end = TL_MAX(lines->plain_end, lines->at);
         if (trim(line))
             return true;
     }
     return false;
-}
-
-bool tl_lines_last(tl_lines *lines, tl_slice *line)
-{
-    lines->number = lines->ended + 1;
-    *line = take_held(lines);
-    return trim(line);
 }

@@ -53,7 +53,8 @@ TL_HOT size_t field_size(tl_slice text, tl_slice literal)
 {
     if (literal.size == 0 || literal.data[0] == ' ')
         return list_size(text);
-    return literal.data[0] == '"' ? tl_quoted_size(text) : size_before(text, 0, literal.data[0]);
+    return literal.data[0] == '"' ? tl_quoted_size(text, false)
+                                  : size_before(text, 0, literal.data[0]);
 }
 
 static size_t column_size(tl_slice text, tl_slice separator)
@@ -114,13 +115,15 @@ static bool has_address(tl_log_reader *reader, tl_slice words)
 static bool has_server_port(tl_slice word)
 {
     const char *colon = memrchr(word.data, ':', word.size);
-    size_t digits = colon ? (size_t)(word.data + word.size - colon - 1) : 0;
+    if (!colon)
+        return false;
+    size_t digits = (size_t)(word.data + word.size - colon - 1);
     int port = digits >= 2 && digits <= 4 ? tl_digits_read(colon + 1, digits) : -1;
-    bool is_bare_ipv6 = colon && word.data[0] != '[' && memchr(word.data, ':', word.size) != colon;
+    bool is_bare_ipv6 = word.data[0] != '[' && memchr(word.data, ':', word.size) != colon;
     return !is_bare_ipv6 && port > 0 && (port < 1024 || port / 1000 == 8);
 }
 
-static bool has_shape(tl_log_reader *reader, tl_shape shape, tl_slice value)
+TL_HOT bool has_shape(tl_log_reader *reader, tl_shape shape, tl_slice value)
 {
     switch (shape) {
     case TL_SHAPE_WORD:
@@ -167,7 +170,8 @@ TL_HOT bool take_field(tl_log_reader *reader, const tl_step *step, const tl_step
         while (step->shape == TL_SHAPE_WORD && tl_slice_skip(&text, " "))
             continue;
         size = is_text ? text_size(reader, step, end, text) : field_size(text, step->literal);
-        fits = (step->literal.size == 0 || size < text.size || end == view->format->end) &&
+        fits = (step->literal.size == 0 || size < text.size || end != view->format->rest ||
+                end == view->format->end) &&
                has_shape(reader, step->shape, (tl_slice){text.data, size});
     }
     *value = (tl_slice){text.data, size};
@@ -241,6 +245,22 @@ TL_HOT bool match_usual(tl_log_reader *reader, tl_slice line, tl_view *view)
                    take_step(reader, &head[1], head + 2, view, &line);
     view->unread = line;
     return matches;
+}
+
+/* The same for its other steps, which are needed behind a proxy and to leave lines out. */
+static void match_usual_rest(tl_log_reader *reader, tl_view *view)
+{
+    static const tl_step rest[] = {
+        {TL_FIELD_NONE, TL_SHAPE_NOTHING, {" \"", 2}}, {TL_FIELD_REQUEST, TL_SHAPE_ANY, {"\" ", 2}},
+        {TL_FIELD_STATUS, TL_SHAPE_STATUS, {" ", 1}},  {TL_FIELD_NONE, TL_SHAPE_WORD, {" \"", 2}},
+        {TL_FIELD_NONE, TL_SHAPE_ANY, {"\" \"", 3}},   {TL_FIELD_AGENT, TL_SHAPE_ANY, {"\"", 1}},
+        {TL_FIELD_EXTRAS, TL_SHAPE_TEXT, {"", 0}}};
+    tl_slice unread = view->unread;
+#pragma GCC unroll 7
+    for (size_t i = 0; i < TL_COUNT(rest); i++) {
+        if (!take_step(reader, &rest[i], rest + TL_COUNT(rest), view, &unread))
+            return;
+    }
 }
 
 /* Finding a line's format */
@@ -341,13 +361,13 @@ static tl_slice take_extra(tl_slice *text, tl_slice *label, bool *is_quoted)
 {
     while (tl_slice_skip(text, " "))
         continue;
-    size_t word = size_before(*text, 0, ' ');
-    size_t equals = size_before((tl_slice){text->data, word}, 0, '=');
-    bool has_label = equals < word && text->data[0] != '"';
+    size_t word = text->size > 0 && text->data[0] != '"' ? size_before(*text, 0, ' ') : 0;
+    size_t equals = word > 0 ? size_before((tl_slice){text->data, word}, 0, '=') : 0;
+    bool has_label = equals < word;
     *label = (tl_slice){text->data, has_label ? equals : 0};
     *text = tl_slice_from(*text, has_label ? equals + 1 : 0);
     *is_quoted = tl_slice_skip(text, "\"");
-    tl_slice value = {text->data, *is_quoted ? tl_quoted_size(*text) : list_size(*text)};
+    tl_slice value = {text->data, *is_quoted ? tl_quoted_size(*text, true) : list_size(*text)};
     *text = tl_slice_from(*text, TL_MIN(value.size + 1, text->size));
     return value;
 }
@@ -407,7 +427,9 @@ void tl_view_read_rest(tl_log_reader *reader, tl_view *view)
     if (view->unread.size == 0)
         return;
     tl_visitor visitor = view->visitor;
-    if (view->format)
+    if (view->format && view->format->is_usual)
+        match_usual_rest(reader, view);
+    else if (view->format)
         match(reader, view->format->rest, view->format->end, view);
     else
         tl_json_read(reader, view, true);
@@ -482,12 +504,21 @@ bool tl_view_ignores_forwarded(tl_log_reader *reader, tl_view *view)
     return forwarded.kind == TL_VISITOR_PUBLIC && forwarded.hash != view->visitor.hash;
 }
 
+bool tl_log_reader_set_columns(tl_log_reader *reader, tl_slice names)
+{
+    uint64_t hash = tl_id_hash(names);
+    if (hash != reader->columns_hash)
+        (void)tl_formats_compile_w3c(&reader->w3c, names, NULL);
+    reader->columns = names;
+    reader->columns_hash = hash;
+    return reader->w3c.count > 0;
+}
+
 static tl_line_kind read_comment(tl_log_reader *reader, tl_slice line)
 {
     if (!reader->reads_w3c || !tl_slice_skip(&line, "#Fields:"))
         return TL_LINE_COMMENT;
-    bool is_usable = tl_formats_compile_w3c(&reader->w3c, line, NULL) == TALLIS_OK;
-    return is_usable ? TL_LINE_COMMENT : TL_LINE_UNREADABLE;
+    return tl_log_reader_set_columns(reader, line) ? TL_LINE_COMMENT : TL_LINE_UNREADABLE;
 }
 
 __attribute__((noinline)) static tl_line_kind read_any(tl_log_reader *reader, tl_slice line,

@@ -67,44 +67,48 @@ enum {
     TL_LINE_MAX = 1 << 16
 };
 
-/* Start with it zeroed. */
+/* A copy of a line, or of as much of it as has come. Start with it zeroed. */
+typedef struct tl_held_line {
+    bool after_cr; /* so an LF that comes next is part of the line end before it */
+    size_t size;
+    char text[TL_LINE_MAX];
+} tl_held_line;
+
+static inline tl_slice tl_held_text(const tl_held_line *line)
+{
+    return (tl_slice){line->text, line->size};
+}
+
+/* The lines that end in one piece of a log. */
 typedef struct tl_lines {
     uint64_t number; /* of the latest line given, from 1 */
     uint64_t ended;  /* lines so far, as an editor would count them */
-    bool after_cr;
-    bool is_plain; /* no line is under way, and the rest of the piece has no CR or NUL */
-
-    /* The rest of the piece, and where its next CR, NUL and LF are, or its end. */
     const char *at;
-    const char *end;
-    const char *next_cr;
-    const char *next_nul;
-    const char *next_lf;
-
-    size_t held; /* bytes of a line that began in an earlier piece */
-    char hold[TL_LINE_MAX];
+    const char *plain_end; /* no CR or NUL lies between `at` and this */
+    tl_slice text;         /* from the piece's first line end to its last */
+    tl_held_line first;    /* which may have begun in an earlier piece */
 } tl_lines;
 
-/* Borrows the log's next piece, which may end anywhere, until tl_lines_next() returns false. */
-void tl_lines_put(tl_lines *lines, tl_slice piece);
+/* Borrows the log's next piece, which may end anywhere. `rest` has what followed the line end
+ * before the piece, and gets what follows its last. */
+void tl_lines_cut(tl_lines *lines, tl_held_line *rest, tl_slice piece);
+
+void tl_lines_rewind(tl_lines *lines);
 
 bool tl_lines_next_any(tl_lines *lines, tl_slice *line);
 
-/* The next whole line, which lasts until the next call. Most end at LF and need no trimming. */
+/* Most lines end at LF and need no trimming. */
 TL_HOT bool tl_lines_next(tl_lines *lines, tl_slice *line)
 {
     const char *at = lines->at;
-    const char *end = lines->is_plain ? memchr(at, '\n', (size_t)(lines->end - at)) : NULL;
-    if (!end || (signed char)at[0] <= ' ' || (signed char)end[-1] <= ' ' || end - at > TL_LINE_MAX)
+    const char *end = memchr(at, '\n', (size_t)(lines->plain_end - at));
+    if (!end || (signed char)at[0] <= ' ' || (signed char)end[-1] <= ' ')
         return tl_lines_next_any(lines, line);
     *line = (tl_slice){at, (size_t)(end - at)};
     lines->number = ++lines->ended;
     lines->at = end + 1;
     return true;
 }
-
-/* At the end of the log: a last line that had no line end, if there is one. */
-bool tl_lines_last(tl_lines *lines, tl_slice *line);
 
 /* Clients (visitor.c) */
 
@@ -274,7 +278,9 @@ typedef struct tl_log_reader {
     bool expects_usual; /* the latest line started with that format */
     tl_formats formats;
     tl_formats headers;
-    tl_formats w3c; /* from the latest "#Fields:" line */
+    tl_slice columns; /* borrowed from the latest "#Fields:" line */
+    uint64_t columns_hash;
+    tl_formats w3c; /* from those */
     tl_time_memo time;
     struct tl_visitor_memo {
         uint64_t start;
@@ -289,6 +295,9 @@ typedef struct tl_log_reader {
 
 tallis_status tl_log_reader_init(tl_log_reader *reader, const char *format,
                                  tallis_visits_visitor choice, tallis_error *error);
+
+/* Reads on as after a "#Fields:" line with these names, and returns whether they can be used. */
+bool tl_log_reader_set_columns(tl_log_reader *reader, tl_slice names);
 
 typedef enum tl_line_kind {
     TL_LINE_VIEW,
@@ -312,11 +321,10 @@ void tl_json_read(tl_log_reader *reader, tl_view *view, bool to_end);
 tl_slice tl_json_unescape(tl_slice text, char *out);
 
 /* The length of a quoted string's content, which is all of `text` if no quote closes it. */
-TL_HOT size_t tl_quoted_size(tl_slice text)
+TL_HOT size_t tl_quoted_size(tl_slice text, bool is_often_short)
 {
-    const char *end = text.data + text.size;
-    for (const char *at = text.data; (at = tl_find_near((tl_slice){at, (size_t)(end - at)}, '"'));
-         at++) {
+    const char *at = is_often_short ? tl_find_near(text, '"') : memchr(text.data, '"', text.size);
+    for (; at; at = memchr(at + 1, '"', (size_t)(text.data + text.size - at - 1))) {
         const char *escapes = at;
         while (escapes > text.data && escapes[-1] == '\\')
             escapes--;

@@ -22,11 +22,24 @@ tl_answer tl_window_is_repeat(const tl_window *window, size_t start, size_t end)
     return tl_window_may_wait(window, start, end) ? TL_ANSWER_UNKNOWN : TL_ANSWER_NO;
 }
 
+static void add_to_history(tl_window *window)
+{
+    tl_history *history = &window->history;
+    for (size_t line = (size_t)(history->count - window->base); line < window->count; line++) {
+        tl_fingerprint fingerprint = window->fingerprints[line];
+        uint32_t number = (uint32_t)window->base + (uint32_t)line;
+        uint32_t *bucket = &history->buckets[fingerprint % TL_HISTORY_BUCKETS];
+        history->lines[number % TL_HISTORY_LINES] = (struct tl_history_line){fingerprint, *bucket};
+        *bucket = number;
+    }
+    history->count = window->base + (int64_t)window->count;
+}
+
 /* Whether a line of the window equals the one `distance` before it. */
 static bool equals_earlier(const tl_window *window, size_t line, uint32_t distance)
 {
     int64_t earlier = window->base + (int64_t)line - distance;
-    return earlier >= TL_MAX(window->base + (int64_t)window->count - TL_HISTORY_LINES, 0) &&
+    return earlier >= TL_MAX(window->history.count - TL_HISTORY_LINES, 0) &&
            tl_fingerprints_agree(window->history.lines[earlier % TL_HISTORY_LINES].fingerprint,
                                  window->fingerprints[line], tl_window_line_is_open(window, line));
 }
@@ -103,6 +116,7 @@ static size_t follow_repeat(tl_window *window, size_t line)
 /* Only where the time changes can a repeat show, so the other lines are not looked up. */
 void tl_repeats_mark(tl_window *window)
 {
+    add_to_history(window);
     size_t floor = window->judged;
     if (floor > 0 && window->lines[floor - 1].is_repeat)
         floor = follow_repeat(window, floor);

@@ -10,7 +10,10 @@
 enum {
     IN_FLIGHT_MAX = 8,
     READ_HOURS_MAX = 64,
-    WRITE_BYTES_MAX = 256 << 10,
+
+    /* Room for a whole batch. A day that came in several small parts would be added to a sparse
+     * set, which takes the server far longer than one merge. */
+    WRITE_BYTES_MAX = 512 << 10,
 
     /* Work is counted as the engine counts weight, in simple commands. */
     WRITE_WORK_MAX = 800,
@@ -362,7 +365,7 @@ static void pack_sketch(write_op *write, tl_sketch *sketch, bool may_exist)
 {
     write->op.weight += HOUR_WORK + (may_exist ? TL_MIN(sketch->used, (size_t)MERGE_WORK) : 0);
     write->entry_count++;
-    tl_update_pack(&write->entries.args, sketch);
+    tl_update_pack(&write->entries.args, sketch, may_exist);
     tl_sketch_clear(sketch);
 }
 

@@ -1,0 +1,95 @@
+/* A *chunk* is some whole lines of a log. Most of an import's work is to *digest* them: to read,
+ * filter and hash each line. That takes little from the chunks before, so two threads share it. */
+#ifndef TL_IMPORT_CHUNK_H
+#define TL_IMPORT_CHUNK_H
+
+#include <tallis/input.h>
+
+#include "tools/import/reader.h"
+
+enum {
+    TL_CHUNK_SIZE =
+        256 << 10, /* stays in the processor's cache between the kernel and the reader */
+
+    /* Looking for a forwarded address takes a whole line, so after the first few most are not. */
+    TL_FIRST_VIEWS_EXAMINED = 256
+};
+
+/* A fingerprint is never 0, and is little-endian in memory as on the server. Half of it depends
+ * only on the line's start and time, so a line that is half written can be compared too. */
+typedef uint32_t tl_fingerprint;
+
+/* What is left of a line that is a view. */
+typedef struct tl_digest {
+    int64_t time_s;
+    uint64_t request; /* a hash of all but the time */
+    tl_fingerprint fingerprint;
+    tl_cell visitor;
+    uint32_t index; /* among the chunk's lines */
+    uint32_t count; /* of the requests that it stands for */
+    bool is_local;  /* its time has no offset */
+    bool is_sample; /* of those that are examined however late they come */
+    bool ignores_forwarded;
+} tl_digest;
+
+/* All that digesting needs to know of the import and of the log so far. */
+typedef struct tl_chunk_rules {
+    const char *host;
+    uint64_t exclude;
+    bool is_early;          /* the chunk may have some of the log's first views */
+    bool is_open;           /* it is the log's last line, which has no line end */
+    uint32_t latest_fields; /* that the view before it had */
+    tl_held_line columns;   /* the names in the latest "#Fields:" line */
+} tl_chunk_rules;
+
+/* Start with it zeroed. */
+typedef struct tl_chunk {
+    tl_buffer digests;
+    tallis_visits_totals left_out; /* its first unreadable line is numbered within the chunk */
+    tl_slice first_unreadable;
+    bool lacks_host;        /* that line had all else */
+    uint32_t latest_fields; /* of its last view, or 0 */
+    tl_slice columns;       /* after it */
+    tl_chunk_rules rules;
+    tl_lines lines;
+} tl_chunk;
+
+void tl_chunk_set_rules(tl_chunk *chunk, const tl_chunk_rules *rules);
+
+/* Digests chunk->lines by chunk->rules, from the start. */
+void tl_chunk_digest(tl_chunk *chunk, tl_log_reader *reader);
+
+void tl_totals_add(tallis_visits_totals *sum, const tallis_visits_totals *more);
+
+/* Reading an input's chunks ahead of their turn (read_ahead.c) */
+
+typedef struct tl_read_ahead tl_read_ahead;
+
+/* What it borrows until it is freed. Only the caller's thread uses `rules` and `reader`. */
+typedef struct tl_read_ahead_setup {
+    tallis_input *input;
+    tl_held_line *rest; /* after the latest line end that was read */
+    const tl_chunk_rules *rules;
+    tl_log_reader *reader;
+    const char *format; /* of that reader */
+} tl_read_ahead_setup;
+
+/* What one read of the input gave. The chunk is digested, but by rules that may be out of date. */
+typedef struct tl_input_piece {
+    tallis_error result; /* of tallis_input_read() */
+    size_t size;
+    uint64_t position; /* of the input afterwards */
+    tl_chunk chunk;
+} tl_input_piece;
+
+/* NULL if there is no memory. */
+tl_read_ahead *tl_read_ahead_new(const tl_read_ahead_setup *setup);
+
+/* The next piece, which lasts until the next call. After one with no bytes, the input and `rest`
+ * are left alone until then. Without `may_read` it gives only what is read already, and then NULL.
+ */
+tl_input_piece *tl_read_ahead_next(tl_read_ahead *ahead, bool may_read);
+
+void tl_read_ahead_free(tl_read_ahead *ahead); /* accepts NULL */
+
+#endif
