@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "message.h"
 
@@ -157,4 +158,34 @@ const tallis_once *cli_once(cli_call *call)
                                .ttl_ms = cli_number(call, &cli_option_once_for, 0),
                                .replayed = &call->replayed};
     return &call->once;
+}
+
+char **cli_environment_with(const cli_variable *own, size_t count)
+{
+    size_t entries = count + 1;
+    size_t text_size = 0;
+    for (char **inherited = environ; *inherited; inherited++)
+        entries++;
+    for (size_t i = 0; i < count; i++)
+        text_size += own[i].value ? strlen(own[i].start) + strlen(own[i].value) + 1 : 0;
+    char **made = calloc(1, entries * sizeof *made + text_size);
+    if (!made)
+        return NULL;
+
+    char **end = made;
+    char *text = (char *)(made + entries);
+    for (size_t i = 0; i < count; i++) {
+        if (own[i].value) {
+            *end++ = text;
+            text = stpcpy(stpcpy(text, own[i].start), own[i].value) + 1;
+        }
+    }
+    for (char **inherited = environ; *inherited; inherited++) {
+        bool is_replaced = false;
+        for (size_t i = 0; i < count; i++)
+            is_replaced |= strncmp(*inherited, own[i].start, strlen(own[i].start)) == 0;
+        if (!is_replaced)
+            *end++ = *inherited;
+    }
+    return made;
 }

@@ -9,10 +9,12 @@
 
 enum cli_exit {
     CLI_EXIT_DONE = 0,
-    CLI_EXIT_NO = 1,         /* also from TALLIS_NOT_FOUND, TALLIS_CONFLICT and TALLIS_TIMED_OUT */
-    CLI_EXIT_USAGE = 2,      /* from TALLIS_INVALID */
-    CLI_EXIT_FAILED = 3,     /* from any other failure */
-    CLI_EXIT_UNKNOWN = 4,    /* from TALLIS_OUTCOME_UNKNOWN, or a failure after `has_written` */
+    CLI_EXIT_NO = 1,      /* also from TALLIS_NOT_FOUND, TALLIS_CONFLICT and TALLIS_TIMED_OUT */
+    CLI_EXIT_USAGE = 2,   /* from TALLIS_INVALID */
+    CLI_EXIT_FAILED = 3,  /* from any other failure */
+    CLI_EXIT_UNKNOWN = 4, /* from TALLIS_OUTCOME_UNKNOWN, or a failure after `has_written` */
+    CLI_EXIT_CANNOT_RUN = 126, /* these two are a shell's, for a user's command */
+    CLI_EXIT_NO_PROGRAM = 127,
     CLI_EXIT_SIGNALLED = 128 /* plus the signal that stopped the work */
 };
 
@@ -85,6 +87,16 @@ tallis_status cli_integer_parse(const char *text, const char *what, int64_t *num
  * "N" does. */
 tallis_status cli_value_parse(const cli_option *option, const char *what, const char *text,
                               int64_t *number, tallis_error *error);
+
+typedef struct cli_variable {
+    const char *start; /* its name and the = */
+    const char *value; /* NULL leaves it unset */
+} cli_variable;
+
+/* Gives the environment for a user's command: ours, with these variables in place of any by their
+ * names. It is a copy, since the library's threads may be reading ours. It is one allocation, or
+ * NULL if there is no memory. */
+char **cli_environment_with(const cli_variable *own, size_t count);
 
 /* Opens call->client, unless it is open, for a CLI_OFFLINE command, which thus checks its input
  * before any server is reached or started. Warnings from the client go to stderr. */

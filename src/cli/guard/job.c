@@ -11,47 +11,16 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "call.h"
 #include "message.h"
 
-enum {
-    EXIT_CANNOT_RUN = 126,
-    EXIT_NOT_FOUND = 127
-};
-
-typedef struct environment {
-    char **settings;
-    char fence[sizeof "TALLIS_FENCE=" + 20];
-    char *url; /* or NULL */
-} environment;
-
-static bool replaces(const char *setting, const char *inherited)
+/* The URL goes here because it may have a password, and other users can read a command line. */
+static char **new_environment(const char *url, int64_t fence)
 {
-    return setting && strncmp(setting, inherited, strcspn(setting, "=") + 1) == 0;
-}
-
-/* The library's threads may be reading our own environment, so this is a copy. The URL goes here
- * because it may have a password, and other users can read a command line. */
-static bool make_environment(environment *made, const char *url, int64_t fence)
-{
-    *made = (environment){0};
-    snprintf(made->fence, sizeof made->fence, "TALLIS_FENCE=%" PRId64, fence);
-    if (url && asprintf(&made->url, "TALLIS_URL=%s", url) < 0) {
-        made->url = NULL;
-        return false;
-    }
-    size_t count = 0;
-    while (environ[count])
-        count++;
-    char **end = made->settings = calloc(count + 3, sizeof *end);
-    if (!end)
-        return false;
-    for (size_t i = 0; i < count; i++) {
-        if (!replaces(made->fence, environ[i]) && !replaces(made->url, environ[i]))
-            *end++ = environ[i];
-    }
-    *end++ = made->fence;
-    *end = made->url;
-    return true;
+    char digits[sizeof "-9223372036854775808"];
+    snprintf(digits, sizeof digits, "%" PRId64, fence);
+    const cli_variable own[] = {{"TALLIS_FENCE=", digits}, {"TALLIS_URL=", url}};
+    return cli_environment_with(own, url ? 2 : 1);
 }
 
 /* The death signal covers the case in which the watchdog is killed together with its parent. */
@@ -65,24 +34,22 @@ _Noreturn static void become(char **command, char **settings, const sigset_t *ma
         int cause = errno;
         send(gate, &cause, sizeof cause, MSG_NOSIGNAL);
     }
-    _exit(EXIT_NOT_FOUND);
+    _exit(CLI_EXIT_NO_PROGRAM);
 }
 
 tallis_status cli_job_prepare(cli_job *job, char **command, const char *url, int64_t fence,
                               const sigset_t *mask, tallis_error *error)
 {
-    environment given;
+    char **settings = new_environment(url, fence);
     int gate[2] = {-1, -1};
-    bool ready = make_environment(&given, url, fence) &&
-                 socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, gate) == 0;
+    bool ready = settings && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, gate) == 0;
     pid_t pid = ready ? fork() : -1;
     if (pid == 0) {
         close(gate[0]);
-        become(command, given.settings, mask, gate[1]);
+        become(command, settings, mask, gate[1]);
     }
     int cause = errno;
-    free(given.settings);
-    free(given.url);
+    free(settings);
     close(gate[1]);
     if (pid < 0) {
         close(gate[0]);
@@ -126,7 +93,7 @@ tallis_status cli_job_start(cli_job *job, int *exit_code, tallis_error *error)
     send(job->gate, "", 1, MSG_NOSIGNAL);
     if (read(job->gate, &cause, sizeof cause) <= 0)
         return TALLIS_OK;
-    *exit_code = cause == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+    *exit_code = cause == ENOENT ? CLI_EXIT_NO_PROGRAM : CLI_EXIT_CANNOT_RUN;
     return cli_fail(error, TALLIS_INVALID, "cannot run '%.200s': %s", job->program,
                     strerror(cause));
 }

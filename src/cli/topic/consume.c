@@ -15,10 +15,7 @@
 #include "topic/topic.h"
 
 enum {
-    PRINTED_MAX = 256,
-    OWN_VARIABLES = 4,
-    EXIT_CANNOT_RUN = 126,
-    EXIT_NOT_FOUND = 127
+    PRINTED_MAX = 256
 };
 
 const cli_option cli_topic_group = {
@@ -89,44 +86,15 @@ static bool acknowledge_printed(session *self)
     return true;
 }
 
-static void free_environment(char **environment)
-{
-    for (size_t i = 0; environment && environment[i]; i++)
-        free(environment[i]);
-    free(environment);
-}
-
-/* Ours, with the message's variables in place of any that it has by those names. */
 static char **new_environment(const cli_call *call, const tallis_topic_message *message)
 {
     char tries[sizeof "-9223372036854775808"];
     (void)snprintf(tries, sizeof tries, "%" PRId64, message->tries);
-    const char *const own[OWN_VARIABLES][2] = {{"TALLIS_MESSAGE_ID=", message->id},
-                                               {"TALLIS_TRIES=", tries},
-                                               {"TALLIS_KEY=", message->key},
-                                               {"TALLIS_URL=", call->url}};
-    size_t inherited = 0;
-    while (environ[inherited])
-        inherited++;
-    char **made = calloc(inherited + OWN_VARIABLES + 1, sizeof *made);
-    size_t count = 0;
-    bool failed = !made;
-    for (size_t i = 0; i < OWN_VARIABLES && !failed; i++) {
-        char *variable = NULL;
-        failed = own[i][1] && asprintf(&variable, "%s%s", own[i][0], own[i][1]) < 0;
-        if (own[i][1] && !failed)
-            made[count++] = variable;
-    }
-    for (size_t i = 0; i < inherited && !failed; i++) {
-        bool is_replaced = false;
-        for (size_t j = 0; j < OWN_VARIABLES; j++)
-            is_replaced |= strncmp(environ[i], own[j][0], strlen(own[j][0])) == 0;
-        failed = !is_replaced && !(made[count++] = strdup(environ[i]));
-    }
-    if (!failed)
-        return made;
-    free_environment(made);
-    return NULL;
+    const cli_variable own[] = {{"TALLIS_MESSAGE_ID=", message->id},
+                                {"TALLIS_TRIES=", tries},
+                                {"TALLIS_KEY=", message->key},
+                                {"TALLIS_URL=", call->url}};
+    return cli_environment_with(own, CLI_COUNT(own));
 }
 
 /* Gives 0 or an errno value. The command's input is a file, so it need not read it all. */
@@ -153,7 +121,7 @@ static int spawn(const cli_call *call, const tallis_topic_message *message, pid_
     if (failure == 0)
         failure =
             posix_spawnp(child, call->tail[0], &actions, &attributes, call->tail, environment);
-    free_environment(environment);
+    free(environment);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     close(input);
@@ -166,7 +134,7 @@ static tallis_status run_command(cli_call *call, tallis_topic_message *message, 
     pid_t child = 0;
     int failure = spawn(call, message, &child);
     if (failure != 0) {
-        call->exit_code = failure == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+        call->exit_code = failure == ENOENT ? CLI_EXIT_NO_PROGRAM : CLI_EXIT_CANNOT_RUN;
         return cli_fail(error, TALLIS_INVALID, "cannot run %s: %s", call->tail[0],
                         strerror(failure));
     }
