@@ -9,6 +9,12 @@
 #include "features/limit/limit.h"
 #include "scripts.h"
 
+/* A new row is compared with each one before it, which in a larger group costs more than it saves.
+ */
+enum {
+    ROWS_MAX = 32
+};
+
 typedef struct cell {
     tl_limit_check *check;
     struct cell *first; /* in its column that has the same key; it may be this one */
@@ -58,7 +64,7 @@ static bool joins(const tl_group *group, const tl_op *op)
 {
     const row *first = (const row *)group->first;
     const row *next = (const row *)op;
-    bool may = first->width == next->width;
+    bool may = group->count < ROWS_MAX && first->width == next->width;
     for (size_t i = 0; may && i < next->width; i++)
         may = tl_limit_terms_equal(cell_at(first, i)->check, cell_at(next, i)->check);
     for (const tl_op *earlier = group->first; may && earlier; earlier = earlier->next)

@@ -9,48 +9,43 @@
 --
 -- For any other take it gives nothing, and limit_try.lua decides. The codes and the entries are
 -- those of limit_sliding.lua (1) and limit_window.lua (2, and 5 for a calendar).
+local first_head, first_amount, first_code, first_period
+
 return function(value, now, amount, code, period, limit)
-    if code == 1 then
-        local used, opened, newest = 0, now, 0
-        if value then
-            local size, its_code, its_period, stamp, latest = #value
-            if size < 49 then
-                return
-            end
-            its_code, its_period, stamp, used, opened, latest, newest =
-                struct.unpack("<Bdddddd", value)
-            -- The key must be stamped, the newest slot still open, and no older slot due to go.
-            if its_code ~= 1 or its_period ~= period or stamp ~= 1 / latest or now < latest
-                or (now - opened) * 60 >= period
-                or size > 49 and (size < 65 or struct.unpack("<d", value, 50) <= now - period)
-            then
-                return
-            end
+    if not value then
+        if amount >= limit or code ~= 1 and code ~= 2 then
+            return
+        elseif amount ~= first_amount or code ~= first_code or period ~= first_period then
+            -- A head is costly to make, and most of the keys that a batch creates have the same.
+            first_amount, first_code, first_period = amount, code, period
+            first_head = code == 2 and struct.pack("<Bddddd", 2, period, now, period, amount, 0)
+                or struct.pack("<Bdddddd", 1, period, 1 / now, amount, now, now, amount)
         end
+        return period, first_head, code == 2 and period or period + period / 60
+    elseif code == 1 and #value >= 49 then
+        local its_code, its_period, stamp, used, opened, latest, newest =
+            struct.unpack("<Bdddddd", value)
         local result = used * (period + 1) + period
-        if used + amount < limit and result < 2 ^ 53 then
+        -- The key must be stamped, the newest slot still open, and no older slot due to go.
+        if its_code == 1 and its_period == period and stamp == 1 / latest and now >= latest
+            and (now - opened) * 60 < period and used + amount < limit and result < 2 ^ 53
+            and (#value == 49 or #value >= 65 and struct.unpack("<d", value, 50) > now - period)
+        then
             return result, struct.pack("<Bdddddd", 1, period, 1 / now, used + amount, opened, now,
                 newest + amount), period + period / 60
         end
-    elseif code == 2 or code == 5 and value then
-        local life, used, age = period, 0, 0
-        if value then
-            if #value ~= 41 then
-                return
-            end
-            local its_code, its_period, saved
-            its_code, its_period, saved, life, used, age = struct.unpack("<Bddddd", value)
-            local idle = now - saved
-            if its_code ~= code or its_period ~= period or idle < 0 or idle >= life then
-                return
-            end
-            life, age = life - idle, age + idle
-        end
+    elseif (code == 2 or code == 5) and #value == 41 then
+        local its_code, its_period, saved, life, used, age = struct.unpack("<Bddddd", value)
+        local idle = now - saved
+        life = life - idle
         -- On a day of 25 hours a calendar's life can exceed its period, which the short form
         -- cannot hold.
         local result = used * (period + 1) + life
-        if used + amount < limit and result < 2 ^ 53 and life <= period then
-            return result, struct.pack("<Bddddd", code, period, now, life, used + amount, age), life
+        if its_code == code and its_period == period and idle >= 0 and life > 0 and life <= period
+            and used + amount < limit and result < 2 ^ 53
+        then
+            return result, struct.pack("<Bddddd", code, period, now, life, used + amount,
+                age + idle), life
         end
     end
 end
