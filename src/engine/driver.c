@@ -1,73 +1,6 @@
 #include "engine/driver.h"
 
-#include <sched.h>
 #include <sys/epoll.h>
-
-/* Spinning. */
-
-/* A thread yields this often in any case, and for this long if the server is near. */
-enum {
-    LEAST_YIELDS = 4
-};
-#define NEAR_SPIN (200 * TL_US)
-#define NEAR_ROUND_TRIP (300 * TL_US)
-
-/* A yield to another of the client's callers is short. A slow yield means that some busy thread got
- * a whole time slice. Under such load it is better to sleep, since the kernel runs a woken thread
- * promptly. So slow yields may take only one part in TIME_PER_CHARGE of the time, and ADVANCE on
- * top of that, since any machine has one now and then. Beyond that, no thread spins. */
-#define SLOW_YIELD TL_MS
-#define TIME_PER_CALLER (5 * TL_US)
-#define LONGEST_CHARGE (30 * TL_MS) /* a longer yield may mean that the process was stopped */
-#define ADVANCE (8 * TL_MS)
-#define LONGEST_DEBT (2 * TL_SECOND)
-enum {
-    TIME_PER_CHARGE = 64
-};
-
-static void update_spin_policy(tl_spin_policy *policy, tl_time round_trip, size_t active)
-{
-    atomic_store_explicit(&policy->near, round_trip < NEAR_ROUND_TRIP, memory_order_relaxed);
-    atomic_store_explicit(&policy->active, (unsigned)active, memory_order_relaxed);
-}
-
-static tl_spin start_spin(tl_spin_policy *policy)
-{
-    tl_time now = tl_now();
-    if (policy->repaid_at - now > ADVANCE * TIME_PER_CHARGE)
-        return (tl_spin){.policy = policy};
-    return (tl_spin){.policy = policy,
-                     .yields_left = LEAST_YIELDS,
-                     .until = policy->near ? now + NEAR_SPIN : now,
-                     .now = now};
-}
-
-tl_spin tl_spin_for_reply(tl_spin_policy *policy)
-{
-    return policy->near ? start_spin(policy) : (tl_spin){.policy = policy};
-}
-
-static void charge_slow_yield(const tl_spin *spin, tl_time length)
-{
-    tl_time charge = TL_MIN(length, LONGEST_CHARGE) / TL_MAX(spin->callers, 1U);
-    tl_time repaid_at = TL_MAX(spin->policy->repaid_at, spin->now) + charge * TIME_PER_CHARGE;
-    spin->policy->repaid_at = TL_MIN(repaid_at, spin->now + LONGEST_DEBT);
-}
-
-bool tl_spin_yield(tl_spin *spin)
-{
-    if (spin->yields_left <= 0 && spin->now >= spin->until)
-        return false;
-    spin->yields_left--;
-    tl_time before = spin->now;
-    sched_yield();
-    spin->now = tl_now();
-    if (spin->now - before > SLOW_YIELD + spin->policy->active * TIME_PER_CALLER) {
-        charge_slow_yield(spin, spin->now - before);
-        spin->yields_left = 0;
-    }
-    return true;
-}
 
 /* Sleeping. */
 
@@ -86,8 +19,6 @@ enum {
  * share few futexes. Two that come to share a ticket only wake each other in vain. */
 static void sleep_until_finished(tl_sleepers *sleepers, atomic_uint *progress)
 {
-    if (*progress == FINISHED)
-        return;
     unsigned ticket = sleepers->tickets++ % (TL_SLEEPER_FUTEXES * FUTEX_BITS);
     atomic_compare_exchange_strong(progress, &(unsigned){PENDING}, FIRST_TICKET + ticket);
 
@@ -126,9 +57,10 @@ enum driver_role {
     IO_THREAD
 };
 
-/* With more ops under way than this, the driver leaves the processor to their callers. */
 enum {
-    FEW_OPS = 12
+    FEW_OPS = 12,        /* with more under way, the driver leaves the processor to their callers */
+    OPS_PER_SPINNER = 4, /* a blocking call may have a few children */
+    ROUND_WEIGHT = 96    /* takes the server several times as long as a round's fixed cost */
 };
 
 /* How long the driver may ignore new ops while it has no room to send them. */
@@ -162,6 +94,8 @@ static tl_op *take_inbox(tl_driver *driver)
 {
     tl_op *oldest = NULL;
     tl_op *op = driver->inbox ? atomic_exchange(&driver->inbox, NULL) : NULL;
+    if (op)
+        atomic_store_explicit(&driver->unsent, 0, memory_order_relaxed);
     while (op) {
         tl_op *older = op->next;
         op->next = oldest;
@@ -171,15 +105,19 @@ static tl_op *take_inbox(tl_driver *driver)
     return oldest;
 }
 
-/* Ops finish only within these two, so each wakes their callers. */
-static void send_inbox(tl_driver *driver)
+/* Ops finish only while the engine sends or receives, so their callers are woken after either. */
+static void send_ops(tl_driver *driver, tl_op *arrivals)
 {
-    tl_op *arrivals = take_inbox(driver);
     bool crowded = arrivals && (arrivals->next || !tl_engine_is_idle(driver->engine));
     if (arrivals && crowded != driver->crowded)
         driver->crowded = crowded;
     tl_engine_send(driver->engine, arrivals);
     wake_sleepers(&driver->sleepers);
+}
+
+static void send_inbox(tl_driver *driver)
+{
+    send_ops(driver, take_inbox(driver));
 }
 
 static bool receive(tl_driver *driver, tl_time until)
@@ -194,8 +132,10 @@ static void await_work(tl_driver *driver)
 {
     tl_engine *engine = driver->engine;
     bool has_room = tl_engine_has_room(engine);
-    update_spin_policy(&driver->spinning, engine->round_trip, engine->active);
-    if (engine->active <= FEW_OPS) {
+    tl_spin_policy_update(&driver->spinning, engine->round_trip, engine->active);
+
+    /* A caller that drives has done its spinning already. */
+    if (engine->active <= FEW_OPS && driver->role == IO_THREAD) {
         for (tl_spin spin = tl_spin_for_reply(&driver->spinning); tl_spin_yield(&spin);) {
             if (receive(driver, 0) || (has_room && driver->inbox))
                 return;
@@ -232,13 +172,20 @@ static void wake_io_thread(tl_driver *driver)
     tl_futex_wake(&driver->role);
 }
 
+/* If the driver is asleep and would send new ops, this wakes it. */
+static void interrupt_driver(tl_driver *driver)
+{
+    if (driver->listening && atomic_exchange(&driver->listening, false))
+        tl_eventfd_signal(driver->engine->wake);
+}
+
 /* Sees to it that some thread is driving, and will look in the inbox. */
 static void wake_driver(tl_driver *driver)
 {
     if (start_driving(driver))
         wake_io_thread(driver);
-    else if (driver->listening && atomic_exchange(&driver->listening, false))
-        tl_eventfd_signal(driver->engine->wake);
+    else
+        interrupt_driver(driver);
 }
 
 /* A server that is down is dialled even while no op waits, so that the next one finds it back. */
@@ -248,13 +195,14 @@ static bool keeps_dialling(const tl_driver *driver)
 }
 
 /* An op that is pushed as the driver leaves is seen either here or by the thread that pushed it.
- * The same goes for new credentials. */
+ * The same goes for new credentials, and for the last spinner's leaving. */
 static void stop_driving(tl_driver *driver)
 {
     bool busy = !tl_engine_is_idle(driver->engine) || keeps_dialling(driver);
     unsigned login_version = driver->engine->login_version;
     driver->role = NOBODY;
-    if (busy || driver->inbox || login_version != driver->engine->router->login.version)
+    if (driver->spinners == 0 &&
+        (busy || driver->inbox || login_version != driver->engine->router->login.version))
         wake_driver(driver);
 }
 
@@ -281,12 +229,20 @@ static void gather(tl_driver *driver)
     const tl_op *newest = driver->inbox;
     if (driver->loop >= 0 && driver->spinning.near && newest && newest->finish != answer_caller)
         return;
-    tl_spin spin = start_spin(&driver->spinning);
+    tl_spin spin = tl_spin_start(&driver->spinning);
     tl_time worth_it = spin.now + driver->engine->round_trip;
     bool many = driver->spinning.active > 1;
     bool waits = many || driver->inbox || expects_callbacks(driver);
     while (waits && tl_spin_yield(&spin))
         waits = (many && !driver->inbox) || (spin.now < worth_it && expects_callbacks(driver));
+}
+
+/* Whether the I/O thread should leave the work to the spinners, because most of it is theirs. */
+static bool may_leave_to_spinners(const tl_driver *driver)
+{
+    size_t spinners = driver->spinners;
+    return spinners > 1 && driver->engine->active <= OPS_PER_SPINNER * spinners &&
+           driver->role == IO_THREAD && !driver->stopping && !keeps_dialling(driver);
 }
 
 static void drive_until_idle(tl_driver *driver)
@@ -295,7 +251,7 @@ static void drive_until_idle(tl_driver *driver)
     watch(driver, -1);
     for (;;) {
         send_inbox(driver);
-        if (tl_engine_is_idle(engine))
+        if (tl_engine_is_idle(engine) || may_leave_to_spinners(driver))
             return;
         if (driver->loop >= 0)
             driver->loop_spins_until = tl_spin_for_reply(&driver->spinning).until;
@@ -390,7 +346,7 @@ void tl_driver_push_from_loop(tl_driver *driver, tl_op *op)
     }
     driver->loop_sends++;
     send_inbox(driver);
-    update_spin_policy(&driver->spinning, driver->engine->round_trip, driver->engine->active);
+    tl_spin_policy_update(&driver->spinning, driver->engine->round_trip, driver->engine->active);
     driver->loop_spins_until = tl_spin_for_reply(&driver->spinning).until;
     leave_to_loop(driver);
 }
@@ -424,25 +380,62 @@ static void drive_for(tl_driver *driver, const tl_op *op)
     stop_driving(driver);
 }
 
-static void wait_for(tl_driver *driver, tl_op *op)
+/* Drives for a moment, if no other thread is doing so. A thread that did nothing else would run
+ * only once in each cycle through the spinners, and the server would be idle for most of that.
+ *
+ * Ops are sent once one of their callers has yielded, by when the other callers have had the chance
+ * to add theirs. They go sooner if there is no other, or if they are a round's worth already. */
+static void take_turn(tl_driver *driver, bool has_yielded)
 {
-    tl_spin spin = tl_spin_for_reply(&driver->spinning);
-    spin.callers = driver->spinning.active;
-    while (op->progress == PENDING && tl_spin_yield(&spin))
-        continue;
-    sleep_until_finished(&driver->sleepers, &op->progress);
+    tl_engine *engine = driver->engine;
+    unsigned spinners = driver->spinners;
+    bool fill_round = driver->unsent >= ROUND_WEIGHT;
+    if (!(has_yielded || fill_round || spinners == 1) || !start_driving(driver))
+        return;
+    watch(driver, -1);
+    bool had_room = tl_engine_is_idle(engine) || tl_engine_has_room(engine);
+    bool happened = has_yielded && !tl_engine_is_idle(engine) && receive(driver, 0);
+    if (driver->inbox && (had_room || (fill_round && tl_engine_has_room(engine)))) {
+        send_inbox(driver);
+        if (fill_round)
+            driver->spinning.kept_busy_at = engine->now;
+    } else if (happened && !tl_engine_is_idle(engine)) {
+        send_ops(driver, NULL);
+    }
+    tl_spin_policy_update(&driver->spinning, engine->round_trip, TL_MAX(engine->active, spinners));
+    driver->role = NOBODY;
+}
+
+/* Spins until the op has finished or it is time to sleep. Says whether other callers still spin. */
+static bool spin_for(tl_driver *driver, const tl_op *op, tl_spin spin)
+{
+    tl_spin_share(&spin, ++driver->spinners);
+    interrupt_driver(driver);
+    take_turn(driver, false);
+    while (op->progress == PENDING && tl_spin_yield(&spin)) {
+        if (op->progress == PENDING)
+            take_turn(driver, true);
+    }
+    return --driver->spinners > 0;
 }
 
 void tl_driver_run(tl_driver *driver, tl_op *op)
 {
     op->finish = answer_caller;
     atomic_init(&op->progress, PENDING);
+    if (op->weight >= TL_COSTLY_WEIGHT)
+        driver->unsent += (unsigned)op->weight;
     put_in_inbox(driver, op);
+
+    /* A caller that has its answer may leave the rest of the work to those that still spin. */
+    tl_spin spin = tl_spin_for_reply(&driver->spinning);
+    if (spin.yields_left > 0 && spin_for(driver, op, spin) && op->progress == FINISHED)
+        return;
     if (start_driving(driver)) {
         drive_for(driver, op);
-    } else {
-        wake_driver(driver);
-        wait_for(driver, op);
+    } else if (op->progress != FINISHED) {
+        interrupt_driver(driver);
+        sleep_until_finished(&driver->sleepers, &op->progress);
     }
 }
 

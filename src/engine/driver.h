@@ -1,37 +1,15 @@
-/* Which thread does the I/O. One thread at a time, the *driver*, runs the engine. That is a
- * blocking caller if it finds no other, which spares a lone caller two thread switches, or else the
- * client's I/O thread. A program's event loop is spared them too while it makes one call at a time:
- * it sends the call, watches the socket, and reads the reply when it dispatches. */
+/* Which thread does the I/O. One thread at a time, the *driver*, runs the engine.
+ *
+ * Blocking callers do so themselves, which spares them thread switches. Those that are spinning
+ * take turns, and one that is not drives until its own op has finished. A program's event loop
+ * drives too while it makes one call at a time: it sends the call, watches the socket, and reads
+ * the reply when it dispatches. Whatever is left falls to the client's I/O thread. */
 #ifndef TL_ENGINE_DRIVER_H
 #define TL_ENGINE_DRIVER_H
 
 #include "base/thread.h"
 #include "engine/engine.h"
-
-/* To wake a sleeping thread costs several times as much as a yield, so a thread that expects an
- * answer soon *spins*: it yields the processor a few times before it sleeps. This is what a
- * client's threads know of whether that pays. */
-typedef struct tl_spin_policy {
-    atomic_bool near;           /* an answer takes about as long as a wake-up */
-    atomic_uint active;         /* ops that were under way when the driver last waited */
-    _Atomic(tl_time) repaid_at; /* when the budget for slow yields will be whole again */
-} tl_spin_policy;
-
-/* One stretch of spinning. */
-typedef struct tl_spin {
-    tl_spin_policy *policy;
-    int yields_left;
-    tl_time until;
-    tl_time now;
-    unsigned
-        callers; /* if it is one of several, a slow yield holds up only its share of the work */
-} tl_spin;
-
-/* Starts to spin for a wait that lasts a round trip. There are no yields if the server is far. */
-tl_spin tl_spin_for_reply(tl_spin_policy *policy);
-
-/* Yields once. Returns false, without yielding, when it is time to sleep instead. */
-bool tl_spin_yield(tl_spin *spin);
+#include "engine/spin.h"
 
 enum {
     TL_SLEEPER_FUTEXES = 32
@@ -56,6 +34,8 @@ typedef struct tl_driver {
     int watched; /* the driver's own: the socket that is in that set, or -1 */
 
     alignas(TL_CACHE_LINE) _Atomic(tl_op *) inbox; /* newest first */
+    atomic_uint spinners; /* blocked callers that take turns; the last to stop finds a driver */
+    atomic_uint unsent;   /* about the weight of the costly blocking ops in the inbox */
 
     alignas(TL_CACHE_LINE) atomic_uint role; /* who is driving */
     atomic_bool listening;                   /* the driver is asleep, and wants to hear of ops */

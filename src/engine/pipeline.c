@@ -7,7 +7,8 @@
 /* A node's *window* is how many rounds it may have in flight. Ops that find it full wait, and so
  * combine. A near server gets a small window and large batches. A far one gets a large window, so
  * that a call waits little more than its round trip. Asynchronous plain commands, such as
- * publishes, gain little by waiting, so they get a few more rounds to keep the server busy. */
+ * publishes, gain little by waiting, so they get a few more rounds to keep the server busy. Ops
+ * that are many or costly get one more, since a round's fixed cost is small beside theirs. */
 enum {
     WINDOW_MAX = 32,
     STREAMING_ROUNDS = 3
@@ -28,8 +29,8 @@ bool tl_pipeline_has_room(const tl_engine *engine, const tl_node *node)
     if (is_refusing(engine, node))
         return node->rounds == 0 && !node->round_open;
     size_t window = (size_t)TL_MIN(TL_MAX(engine->round_trip / TIME_PER_ROUND, 1), WINDOW_MAX);
-    return node->rounds <
-           window + (node->is_streaming ? STREAMING_ROUNDS : (size_t)(engine->active > TL_BULK));
+    bool overlaps = node->is_costly || engine->active > TL_BULK;
+    return node->rounds < window + (node->is_streaming ? STREAMING_ROUNDS : (size_t)overlaps);
 }
 
 /* The most ops for one round. Many ops of scripts go half at a time (see TL_BULK). Plain commands
@@ -127,7 +128,9 @@ static void send_batch(tl_engine *engine, tl_node *node, tl_batch *batch)
     tl_wire_write(engine, node, batch);
     tl_batch_set_state(engine, batch, TL_BATCH_SENT);
     batch->sent_to = node;
-    node->is_streaming = !batch->kind->script && tl_batch_group(batch, 0)->first->submitted;
+    const tl_op *first = tl_batch_group(batch, 0)->first;
+    node->is_streaming = !batch->kind->script && first->submitted;
+    node->is_costly = first->weight >= TL_COSTLY_WEIGHT;
     batch->asked = NULL;
     if (tl_replicas_apply(node, batch))
         tl_replicas_sent(engine, node);

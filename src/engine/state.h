@@ -33,7 +33,11 @@ enum {
 
     /* With more ops under way than this, half are sent at a time, so that the server works on one
      * half while the client works on the other. */
-    TL_BULK = 128
+    TL_BULK = 128,
+
+    /* An op of this weight is *costly*: it takes the server much longer than its caller. The two
+     * then work at the same time even on a few. */
+    TL_COSTLY_WEIGHT = 6
 };
 
 /* A first-in, first-out queue of ops. A zeroed one is empty. */
@@ -235,6 +239,7 @@ struct tl_node {
     size_t rounds;     /* in flight */
     bool round_open;
     bool is_streaming; /* its latest batch was of asynchronous plain commands */
+    bool is_costly;    /* its latest batch was of ops that each give the server much work */
     uint64_t activity; /* the connection's count, when it was last seen to change */
     tl_time active_at; /* when that was, or when a reply became due if that is later */
 
