@@ -1,5 +1,6 @@
 /* The client as a guest: callbacks, back-pressure, fork and descriptors. */
 #include <fcntl.h>
+#include <sched.h>
 #include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
@@ -64,6 +65,42 @@ static void calls_that_wait_together_travel_together(void **state)
     tallis_stats_get(*state, &stats);
     assert_int_equal(stats.operations, 20000);
     assert_in_range(stats.batches, 1, 19999);
+}
+
+enum {
+    RACES = 400
+};
+
+typedef struct race {
+    tallis_client *client;
+    atomic_size_t blocking_calls; /* that have begun */
+    test_latch latch;
+} race;
+
+/* One thread makes a blocking call, and the other an asynchronous one at about the same time. */
+static void run_races(void *context, size_t index)
+{
+    race *self = context;
+    tallis_error error;
+    for (size_t round = 1; round <= RACES; round++) {
+        self->blocking_calls += index == 0;
+        while (self->blocking_calls < round)
+            sched_yield();
+        if ((index == 0 ? tallis_counter_add(self->client, "race", 1, NULL, &error)
+                        : tallis_counter_add_async(self->client, "race", 1, NULL, test_latch_int,
+                                                   &self->latch, &error)) != TALLIS_OK)
+            test_die("%s", error.message);
+        test_latch_wait(&self->latch, round);
+    }
+}
+
+/* A blocked caller does the I/O of other calls too, and must hand it on when it goes. */
+static void a_call_finishes_after_a_blocking_caller_has_gone(void **state)
+{
+    race self = {.client = *state};
+    test_threads(2, run_races, &self);
+    assert_ok(test_latch_wait(&self.latch, RACES));
+    assert_int_equal(witness_int("GET %s", test_key("race")), 2 * RACES);
 }
 
 typedef struct reentry {
@@ -195,6 +232,7 @@ int main(void)
         cmocka_unit_test(descriptors_close_on_exec_and_with_the_client),
         client_test(bad_arguments_are_refused),
         client_test(calls_that_wait_together_travel_together),
+        client_test(a_call_finishes_after_a_blocking_caller_has_gone),
         client_test(a_callback_may_call_the_library),
         client_test(a_slow_callback_stalls_neither_calls_nor_flushes),
         client_test(a_full_queue_pushes_back_and_loses_nothing),
