@@ -2,9 +2,9 @@
 --
 -- A group is a run of decisions with the same terms, as lua/limit_decide.lua takes them. Think of a
 -- table with a row for each decision and a *column* for each of its limiters. The group declares
--- each column's distinct keys in turn, and no key is in two columns. Its argument has {terms, calls,
--- calls, ...} for each column, with the number of decisions that name each key. Last come the rows,
--- which only lua/limit_ration.lua reads.
+-- each column's distinct keys in turn, and no key is in two columns. Its argument has a list for
+-- each column: the terms, and then how many decisions name each key. Last come the rows, which only
+-- lua/limit_ration.lua reads.
 --
 -- Its result is the time, and then a result for each key as for so many plain takes.
 local batch_once = require("batch_once")
@@ -25,7 +25,8 @@ local function plan(columns, values, has_schedule, now)
         for i = 2, #column do
             n = n + 1
             local old, calls = values[n], column[i]
-            local result, new, life = quick(old, now, cost * calls, calls > 0 and code, period, limit)
+            local result, new, life =
+                quick(old, now, cost * calls, calls > 0 and code, period, limit)
             if not result then
                 local amount
                 try = try or require("limit_try")(now)
