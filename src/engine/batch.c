@@ -157,7 +157,7 @@ bool tl_batch_encode(tl_engine *engine, tl_batch *batch, const tl_node *node)
         for (size_t i = 0; i < tl_batch_size(batch); i++)
             batch->kind->encode(tl_batch_group(batch, i), request);
     }
-    if (!request->resp.failed && !request->args.failed)
+    if (!tl_request_failed(request))
         return true;
     tl_batch_fail(engine, batch, TALLIS_NO_RESOURCES, "out of memory");
     return false;
@@ -168,7 +168,8 @@ static void seal(tl_engine *engine, tl_batch *batch)
 {
     if (!tl_batch_encode(engine, batch, batch->slot_queue->node))
         return;
-    if (batch->request.keys > SLOT_KEYS_MAX && engine->cluster && tl_batch_can_split(batch))
+    if (batch->request.keys + batch->request.bulk_count > SLOT_KEYS_MAX && engine->cluster &&
+        tl_batch_can_split(batch))
         tl_batch_split(engine, batch);
     else
         tl_batch_set_state(engine, batch, TL_BATCH_PARKED);

@@ -37,7 +37,8 @@ void tl_request_clear(tl_request *request)
 {
     tl_buffer_clear(&request->resp);
     tl_buffer_clear(&request->args);
-    request->keys = request->shared_keys = request->commands = 0;
+    tl_buffer_clear(&request->bulks);
+    request->keys = request->shared_keys = request->commands = request->bulk_count = 0;
     request->watches_deadline = false;
 }
 
@@ -45,5 +46,6 @@ void tl_request_free(tl_request *request)
 {
     tl_buffer_free(&request->resp);
     tl_buffer_free(&request->args);
+    tl_buffer_free(&request->bulks);
     tl_buffer_free(&request->name);
 }

@@ -7,12 +7,14 @@
 #include "route/settings.h"
 
 typedef struct tl_request {
-    tl_buffer resp; /* a script's keys, or plain commands */
-    tl_buffer args; /* a script's arguments: one packed value for each group */
-    tl_buffer name; /* for tl_request_named_key() */
+    tl_buffer resp;  /* a script's keys, or plain commands */
+    tl_buffer args;  /* a script's arguments: one packed value for each group */
+    tl_buffer bulks; /* its further arguments; see tl_request_bulk() */
+    tl_buffer name;  /* for tl_request_named_key() */
     size_t keys;
     size_t shared_keys; /* how many, at the start, serve the whole batch; see engine/once.h */
     size_t commands;
+    size_t bulk_count;
     bool watches_deadline;  /* the commands are a transaction, whose EXEC gives nil if it is late */
     const tl_facts *server; /* of the primary that it is meant for; only during `encode` */
 } tl_request;
@@ -31,6 +33,19 @@ static inline void tl_request_key(tl_request *request, tl_slice key)
 {
     tl_resp_bulk(&request->resp, key);
     request->keys++;
+}
+
+/* Gives the script a large value as the next of ARGV[2] on. Lua hashes each byte of each string
+ * that it makes, so it would go over a value in `args` twice. */
+static inline void tl_request_bulk(tl_request *request, tl_slice value)
+{
+    tl_resp_bulk(&request->bulks, value);
+    request->bulk_count++;
+}
+
+static inline bool tl_request_failed(const tl_request *request)
+{
+    return request->resp.failed || request->args.failed || request->bulks.failed;
 }
 
 /* Declares the key that the caller has written to request->name, and empties that. */

@@ -86,7 +86,7 @@ static void write_script(tl_engine *engine, tl_node *node, tl_batch *batch)
     const tl_script *script = batch->kind->script;
     size_t keys = batch->request.keys + once + (predecessor != NULL);
     bool with_source = is_first_use(node, script) || batch->with_source;
-    tl_resp_array(out, keys + 4);
+    tl_resp_array(out, keys + 4 + batch->request.bulk_count);
     tl_resp_bulk(out, tl_text(with_source ? "EVAL" : "EVALSHA"));
     tl_resp_bulk(out, with_source ? script->source : tl_text(script->sha1));
     tl_resp_int(out, (int64_t)keys);
@@ -100,6 +100,8 @@ static void write_script(tl_engine *engine, tl_node *node, tl_batch *batch)
     if (once)
         pack_terms(engine, node, batch, predecessor);
     tl_engine_write_scratch(engine, out, tl_buffer_slice(&batch->request.args));
+    if (batch->request.bulk_count > 0)
+        tl_buffer_put(out, tl_buffer_slice(&batch->request.bulks));
 }
 
 /* Starts a command of `count` words on the key that a transaction watches. Each connection has its

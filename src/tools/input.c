@@ -117,6 +117,16 @@ static bool was_truncated(file_stage *file, tl_slice latest)
     return false;
 }
 
+static tallis_status fail_reading(const file_stage *file, tallis_error *error)
+{
+    return tl_fail(error, TALLIS_INVALID, "cannot read %s: %s", file->name, tl_errno_text(errno));
+}
+
+static tallis_status fail_truncated(const file_stage *file, tallis_error *error)
+{
+    return tl_fail(error, TALLIS_LOST, "%s was truncated while it was read", file->name);
+}
+
 static read_result file_read(file_stage *file, read_request *request)
 {
     struct pollfd watched = {.fd = file->descriptor, .events = POLLIN};
@@ -128,13 +138,12 @@ static read_result file_read(file_stage *file, read_request *request)
     if (size < 0 && (errno == EINTR || errno == EAGAIN))
         return READ_IDLE;
     if (size < 0) {
-        tl_error_set(request->error, TALLIS_INVALID, "cannot read %s: %s", file->name,
-                     tl_errno_text(errno));
+        (void)fail_reading(file, request->error);
         return READ_FAILED;
     }
     request->size = (size_t)size;
     if (file->detects_truncation && was_truncated(file, (tl_slice){request->into, request->size})) {
-        tl_error_set(request->error, TALLIS_LOST, "%s was truncated while it was read", file->name);
+        (void)fail_truncated(file, request->error);
         return READ_FAILED;
     }
     file->position += request->size;
@@ -476,6 +485,43 @@ void tl_input_detect_truncation(tallis_input *input)
 {
     file_stage *file = &input->decoder.source.file;
     file->detects_truncation = file->regular && file->name == input->path;
+}
+
+bool tl_input_skip(tallis_input *input, size_t size, tl_input_span *span)
+{
+    const decode_stage *decoder = &input->decoder;
+    file_stage *file = &input->decoder.source.file;
+    if (!file->detects_truncation || !decoder->examined || decoder->encoding ||
+        decoder->start < decoder->end || decoder->source.gzip || decoder->source.held > 0)
+        return false;
+    span->start = file->position;
+    span->size = size;
+    off_t end = (off_t)(span->start + size);
+    const ssize_t last_size = sizeof span->last;
+    if (pread(file->descriptor, span->last, sizeof span->last, end - last_size) != last_size ||
+        was_truncated(file, (tl_slice){span->last, sizeof span->last}))
+        return false;
+    file->position += size;
+    (void)lseek(file->descriptor, end, SEEK_SET);
+    return true;
+}
+
+tallis_status tl_input_read_span(const tallis_input *input, const tl_input_span *span, char *into,
+                                 tallis_error *error)
+{
+    const file_stage *file = &input->decoder.source.file;
+    for (size_t done = 0; done < span->size;) {
+        ssize_t size =
+            pread(file->descriptor, into + done, span->size - done, (off_t)(span->start + done));
+        if (size == 0)
+            return fail_truncated(file, error);
+        if (size < 0 && errno != EINTR)
+            return fail_reading(file, error);
+        done += (size_t)TL_MAX(size, 0);
+    }
+    bool is_same =
+        memcmp(into + span->size - sizeof span->last, span->last, sizeof span->last) == 0;
+    return is_same ? TALLIS_OK : fail_truncated(file, error);
 }
 
 void tl_input_rewind(tallis_input *input)

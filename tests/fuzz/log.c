@@ -22,20 +22,31 @@ static uint64_t read_line(tl_slice text, uint64_t number)
     return digest * number;
 }
 
+static uint64_t read_lines(tl_slice text, uint64_t *ended)
+{
+    uint64_t digest = 0;
+    tl_lines lines = tl_lines_of(text);
+    for (tl_slice line; tl_lines_next(&lines, &line);)
+        digest += read_line(line, *ended + lines.number);
+    *ended += lines.ended;
+    return digest;
+}
+
 static uint64_t read_log(tl_slice log, size_t piece_size)
 {
-    static tl_lines lines;
     static tl_held_line rest;
     rest.after_cr = false;
     tl_log_reader_set_columns(&reader, tl_text(""));
     uint64_t digest = 0;
-    for (uint64_t ended = 0, is_last = false; !is_last; ended += lines.ended) {
+    for (uint64_t ended = 0, is_last = false; !is_last;) {
         tl_slice piece = {log.data, TL_MIN(piece_size, log.size)};
-        is_last = log.size == 0;
         log = tl_slice_from(log, piece.size);
-        tl_lines_cut(&lines, &rest, is_last ? tl_text("\n") : piece);
-        for (tl_slice line; tl_lines_next(&lines, &line);)
-            digest += read_line(line, ended + lines.number);
+        is_last = piece.size == 0;
+        piece = is_last ? tl_text("\n") : piece;
+        tl_slice body = tl_piece_body(piece);
+        digest += read_lines(tl_piece_end_line(&rest, piece, body), &ended);
+        tl_piece_hold_rest(&rest, piece, body);
+        digest += read_lines(body, &ended);
     }
     return digest;
 }

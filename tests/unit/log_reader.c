@@ -326,25 +326,31 @@ static void every_format_has_the_fields_that_filters_need(void **state)
     free(reader);
 }
 
-/* Shows the number, first bytes and size of each line, and "$" after one that has no end. */
-static const char *split(tl_slice text, size_t piece, char *out, size_t room)
+static void show_lines(FILE *shown, tl_slice text, uint64_t *ended)
 {
-    tl_lines *lines = test_alloc(1, sizeof *lines);
+    tl_lines lines = tl_lines_of(text);
+    for (tl_slice line; tl_lines_next(&lines, &line);)
+        fprintf(shown, "%" PRIu64 ":%.*s:%zu|", *ended + lines.number, (int)TL_MIN(line.size, 8U),
+                line.data, line.size);
+    *ended += lines.ended;
+}
+
+/* Shows the number, first bytes and size of each line, and "$" after one that has no end. */
+static const char *split(tl_slice text, size_t size, char *out, size_t room)
+{
     tl_held_line *rest = test_alloc(1, sizeof *rest);
     FILE *shown = fmemopen(out, room, "w");
-    tl_slice line;
     uint64_t ended = 0;
-    for (size_t at = 0; at < text.size; at += piece, ended += lines->ended) {
-        tl_lines_cut(lines, rest, (tl_slice){text.data + at, TL_MIN(piece, text.size - at)});
-        while (tl_lines_next(lines, &line))
-            fprintf(shown, "%" PRIu64 ":%.*s:%zu|", ended + lines->number,
-                    (int)TL_MIN(line.size, 8U), line.data, line.size);
+    for (size_t at = 0; at < text.size; at += size) {
+        tl_slice piece = {text.data + at, TL_MIN(size, text.size - at)};
+        tl_slice body = tl_piece_body(piece);
+        show_lines(shown, tl_piece_end_line(rest, piece, body), &ended);
+        tl_piece_hold_rest(rest, piece, body);
+        show_lines(shown, body, &ended);
     }
-    tl_lines_cut(lines, rest, tl_text("\n"));
-    if (tl_lines_next(lines, &line))
-        fprintf(shown, "%" PRIu64 ":%.*s$", ended + lines->number, TL_SHOW(line));
+    if (rest->size > 0)
+        fprintf(shown, "%" PRIu64 ":%.*s$", ended + 1, TL_SHOW(tl_held_text(rest)));
     fclose(shown);
-    free(lines);
     free(rest);
     return out;
 }

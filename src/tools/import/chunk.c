@@ -138,12 +138,13 @@ TL_HOT bool read_view(tl_chunk *chunk, tl_log_reader *reader, tl_slice line, tl_
     return !is_filtered || !filter(chunk, reader, line, view);
 }
 
-void tl_chunk_digest(tl_chunk *chunk, tl_log_reader *reader)
+void tl_chunk_digest(tl_chunk *chunk, tl_slice text, tl_log_reader *reader)
 {
     chunk->digests.size = 0;
     chunk->left_out = (tallis_visits_totals){0};
     chunk->latest_fields = 0;
-    tl_lines_rewind(&chunk->lines);
+    chunk->text = text;
+    chunk->lines = tl_lines_of(text);
     tl_log_reader_set_columns(reader, tl_held_text(&chunk->rules.columns));
     const size_t examined_size =
         chunk->rules.is_early ? TL_FIRST_VIEWS_EXAMINED * sizeof(tl_digest) : 0;

@@ -50,14 +50,15 @@ typedef struct tl_chunk {
     bool lacks_host;        /* that line had all else */
     uint32_t latest_fields; /* of its last view, or 0 */
     tl_slice columns;       /* after it */
-    tl_chunk_rules rules;
+    tl_slice text;
     tl_lines lines;
+    tl_chunk_rules rules;
 } tl_chunk;
 
 void tl_chunk_set_rules(tl_chunk *chunk, const tl_chunk_rules *rules);
 
-/* Digests chunk->lines by chunk->rules, from the start. */
-void tl_chunk_digest(tl_chunk *chunk, tl_log_reader *reader);
+/* Digests whole lines, which the chunk borrows, by its rules. */
+void tl_chunk_digest(tl_chunk *chunk, tl_slice text, tl_log_reader *reader);
 
 void tl_totals_add(tallis_visits_totals *sum, const tallis_visits_totals *more);
 
@@ -68,26 +69,24 @@ typedef struct tl_read_ahead tl_read_ahead;
 /* What it borrows until it is freed. Only the caller's thread uses `rules` and `reader`. */
 typedef struct tl_read_ahead_setup {
     tallis_input *input;
-    tl_held_line *rest; /* after the latest line end that was read */
     const tl_chunk_rules *rules;
     tl_log_reader *reader;
     const char *format; /* of that reader */
 } tl_read_ahead_setup;
 
-/* What one read of the input gave. The chunk is digested, but by rules that may be out of date. */
+/* What one read of the input gave. */
 typedef struct tl_input_piece {
     tallis_error result; /* of tallis_input_read() */
-    size_t size;
+    tl_slice text;
     uint64_t position; /* of the input afterwards */
-    tl_chunk chunk;
+    tl_chunk body;     /* digested, but by rules that may be out of date */
 } tl_input_piece;
 
 /* NULL if there is no memory. */
 tl_read_ahead *tl_read_ahead_new(const tl_read_ahead_setup *setup);
 
-/* The next piece, which lasts until the next call. After one with no bytes, the input and `rest`
- * are left alone until then. Without `may_read` it gives only what is read already, and then NULL.
- */
+/* The next piece, which lasts until the next call. Until then the input is left alone, if the piece
+ * is empty and no failure. Without `may_read` it gives only what is read already, and then NULL. */
 tl_input_piece *tl_read_ahead_next(tl_read_ahead *ahead, bool may_read);
 
 void tl_read_ahead_free(tl_read_ahead *ahead); /* accepts NULL */

@@ -100,8 +100,8 @@ static tallis_status start_import(source *file, tallis_error *error)
     tallis_visits_import *import = file->import;
     import->on_outage = all->options.follow ? outlast_outage : NULL;
     import->context = file;
-    file->ahead = tl_read_ahead_new(&(tl_read_ahead_setup){
-        file->input, &import->rest, &import->rules, &import->reader, all->options.format});
+    file->ahead = tl_read_ahead_new(
+        &(tl_read_ahead_setup){file->input, &import->rules, &import->reader, all->options.format});
     return file->ahead ? TALLIS_OK : tl_fail_memory(error);
 }
 
@@ -141,39 +141,39 @@ static tallis_status name_log(const source *file, tallis_status status, tallis_e
     return tl_fail(error, status, "%.100s: %s", tallis_input_name(file->input), error->message);
 }
 
-/* Counts what has been read of a file that is read no further. */
-static tallis_status stop_reading(source *file, tallis_error *error)
+/* What was read before a cancellation or a damaged piece is counted. */
+static tallis_status stop_reading(source *file, const tallis_error *reason, tallis_error *error)
 {
     tallis_status status = TALLIS_OK;
-    for (tl_input_piece *piece;
-         status == TALLIS_OK && (piece = tl_read_ahead_next(file->ahead, false));)
-        status = tl_import_take(file->import, &piece->chunk, error);
-    return name_log(file, status == TALLIS_OK ? tl_import_flush(file->import, error) : status,
-                    error);
+    while (status == TALLIS_OK && reason->status == TALLIS_CANCELLED) {
+        tl_input_piece *piece = tl_read_ahead_next(file->ahead, false);
+        if (!piece || piece->text.size == 0)
+            break;
+        status = tl_import_take(file->import, piece->text, &piece->body, error);
+    }
+    if (status == TALLIS_OK)
+        status = tl_import_flush(file->import, error);
+    return status == TALLIS_OK ? tl_fail_as(error, reason) : name_log(file, status, error);
 }
 
-/* Takes one piece of the file, if any has come. What was read before a cancellation or a damaged
- * piece is counted. A truncated file gives TALLIS_LOST, as a deleted site does. */
+/* Takes one piece of the file, if any has come. A truncated file gives TALLIS_LOST, as a deleted
+ * site does. */
 static tallis_status pump(source *file, bool *is_idle, tallis_error *error)
 {
     importer *all = file->importer;
-    tallis_error failure;
-    tl_input_piece *piece = NULL;
-    tallis_status status = tl_import_check_cancel(all->handle.client, &failure);
-    if (status == TALLIS_OK) {
-        piece = tl_read_ahead_next(file->ahead, true);
-        status = piece->result.status;
-    }
-    if (status != TALLIS_OK && status != TALLIS_TIMED_OUT) {
-        failure = piece ? piece->result : failure;
-        return stop_reading(file, error) == TALLIS_OK ? tl_fail_as(error, &failure) : error->status;
-    }
-    size_t size = piece->size;
+    tallis_error reason;
+    if (tl_import_check_cancel(all->handle.client, &reason) != TALLIS_OK)
+        return stop_reading(file, &reason, error);
+    tl_input_piece *piece = tl_read_ahead_next(file->ahead, true);
+    tallis_status status = piece->result.status;
+    if (status != TALLIS_OK && status != TALLIS_TIMED_OUT)
+        return stop_reading(file, &piece->result, error);
+    size_t size = piece->text.size;
     file->is_at_end = status == TALLIS_OK && size == 0;
     file->position = piece->position;
     *is_idle = size == 0;
 
-    status = tl_import_take(file->import, &piece->chunk, error);
+    status = tl_import_take(file->import, piece->text, &piece->body, error);
     tl_time now = tl_now();
     file->read_at = size > 0 ? now : file->read_at;
     if (size > 0 && file->is_growing && file->flush_at == 0)
@@ -286,7 +286,7 @@ static tallis_status probe(importer *all, rotated *old, bool *is_known, tallis_e
     if (status == TALLIS_OK) {
         tl_input_piece *piece = tl_read_ahead_next(file.ahead, true);
         status = piece->result.status == TALLIS_OK
-                     ? tl_import_take(file.import, &piece->chunk, error)
+                     ? tl_import_take(file.import, piece->text, &piece->body, error)
                      : tl_fail_as(error, &piece->result);
     }
     if (status == TALLIS_OK)
@@ -439,7 +439,7 @@ static tallis_status follow(importer *all, const char *const *paths, size_t coun
         if (file->import) {
             tallis_error ignored;
             if (status == TALLIS_CANCELLED && file->flush_at != 0)
-                stop_reading(file, &ignored);
+                stop_reading(file, error, &ignored);
             report(file, true, error);
         }
         close_source(file);

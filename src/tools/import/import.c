@@ -192,14 +192,13 @@ TL_HOT tallis_status add_view(tallis_visits_import *import, const tl_digest *dig
 }
 
 /* Release 0.2.0 read lines in its own way, so it is asked about each, whether a view or not. */
-static tallis_status add_beside_old_logs(tallis_visits_import *import, tl_lines *lines,
+static tallis_status add_beside_old_logs(tallis_visits_import *import, tl_lines lines,
                                          const tl_digest *next, const tl_digest *end,
                                          tallis_error *error)
 {
     tallis_status status = TALLIS_OK;
     tl_slice line;
-    tl_lines_rewind(lines);
-    for (uint32_t index = 0; status == TALLIS_OK && tl_lines_next(lines, &line); index++) {
+    for (uint32_t index = 0; status == TALLIS_OK && tl_lines_next(&lines, &line); index++) {
         int64_t counted_below;
         do
             status =
@@ -217,7 +216,7 @@ static tallis_status add_views(tallis_visits_import *import, tl_chunk *chunk, ta
     const tl_digest *next = (const void *)all.data;
     const tl_digest *end = (const void *)(all.data + all.size);
     if (import->old_logs)
-        return add_beside_old_logs(import, &chunk->lines, next, end, error);
+        return add_beside_old_logs(import, tl_lines_of(chunk->text), next, end, error);
     for (; next < end; next++) {
         if (add_view(import, next, 0, error) != TALLIS_OK)
             return error->status;
@@ -257,21 +256,25 @@ static void note_left_out(tallis_visits_import *import, tl_chunk *chunk)
     import->lines_ended += chunk->lines.ended;
 }
 
+static void digest_now(tallis_visits_import *import, tl_chunk *chunk, tl_slice text)
+{
+    tl_chunk_set_rules(chunk, &import->rules);
+    tl_chunk_digest(chunk, text, &import->reader);
+}
+
 /* Digests a chunk again if the rules that decide its views have changed since. */
 static void bring_up_to_date(tallis_visits_import *import, tl_chunk *chunk)
 {
     const tl_chunk_rules *rules = &import->rules;
-    if (chunk->rules.exclude == rules->exclude &&
-        tl_slice_equal(tl_held_text(&chunk->rules.columns), tl_held_text(&rules->columns)))
-        return;
-    tl_chunk_set_rules(chunk, rules);
-    tl_chunk_digest(chunk, &import->reader);
+    if (chunk->rules.exclude != rules->exclude ||
+        !tl_slice_equal(tl_held_text(&chunk->rules.columns), tl_held_text(&rules->columns)))
+        digest_now(import, chunk, chunk->text);
 }
 
-tallis_status tl_import_take(tallis_visits_import *import, tl_chunk *chunk, tallis_error *error)
+static tallis_status take_chunk(tallis_visits_import *import, tl_chunk *chunk, tallis_error *error)
 {
     tl_chunk_rules *rules = &import->rules;
-    if (chunk->lines.text.size == 0)
+    if (chunk->text.size == 0)
         return TALLIS_OK;
     if (!import->has_looked_for_old_logs && look_for_old_logs(import, error) != TALLIS_OK)
         return error->status;
@@ -292,15 +295,23 @@ tallis_status tl_import_take(tallis_visits_import *import, tl_chunk *chunk, tall
     return status;
 }
 
+tallis_status tl_import_take(tallis_visits_import *import, tl_slice piece, tl_chunk *body,
+                             tallis_error *error)
+{
+    digest_now(import, &import->joint, tl_piece_end_line(&import->rest, piece, body->text));
+    tallis_status status = take_chunk(import, &import->joint, error);
+    tl_piece_hold_rest(&import->rest, piece, body->text);
+    return status == TALLIS_OK ? take_chunk(import, body, error) : status;
+}
+
 tallis_status tl_import_write(tallis_visits_import *import, tl_slice piece, tallis_error *error)
 {
     tallis_status status = TALLIS_OK;
     for (size_t size; status == TALLIS_OK && piece.size > 0; piece = tl_slice_from(piece, size)) {
         size = TL_MIN(piece.size, (size_t)TL_CHUNK_SIZE);
-        tl_lines_cut(&import->chunk.lines, &import->rest, (tl_slice){piece.data, size});
-        tl_chunk_set_rules(&import->chunk, &import->rules);
-        tl_chunk_digest(&import->chunk, &import->reader);
-        status = tl_import_take(import, &import->chunk, error);
+        tl_slice part = {piece.data, size};
+        digest_now(import, &import->body, tl_piece_body(part));
+        status = tl_import_take(import, part, &import->body, error);
     }
     return status;
 }

@@ -435,13 +435,15 @@ struct tallis_visits_import {
 
     tl_chunk_rules rules;
     tl_held_line rest; /* after the latest line end */
-    tl_chunk chunk;    /* for text that the caller supplies */
+    tl_chunk joint;    /* the line that ends before a piece's body */
+    tl_chunk body;     /* for text that the caller supplies */
     tl_log_reader reader;
     tl_window window;
 };
 
-/* Takes the log's next chunk, which was cut with import->rest and has been digested. */
-tallis_status tl_import_take(tallis_visits_import *import, tl_chunk *chunk, tallis_error *error);
+/* Takes the log's next piece, whose body has been digested. */
+tallis_status tl_import_take(tallis_visits_import *import, tl_slice piece, tl_chunk *body,
+                             tallis_error *error);
 
 tallis_status tl_import_write(tallis_visits_import *import, tl_slice piece, tallis_error *error);
 tallis_status tl_import_flush(tallis_visits_import *import, tallis_error *error);

@@ -11,41 +11,42 @@ static bool is_line_end(char byte)
     return byte == '\n' || byte == '\r' || byte == '\0';
 }
 
-static void hold(tl_held_line *line, const char *text, size_t size)
+tl_slice tl_piece_body(tl_slice piece)
 {
-    size = TL_MIN(size, TL_LINE_MAX - line->size);
-    memcpy(line->text + line->size, text, size);
-    line->size += size;
-}
-
-void tl_lines_cut(tl_lines *lines, tl_held_line *rest, tl_slice piece)
-{
-    if (piece.size > 0) {
-        bool ends_crlf = rest->after_cr && piece.data[0] == '\n';
-        rest->after_cr = piece.data[piece.size - 1] == '\r';
-        piece = tl_slice_from(piece, ends_crlf);
-    }
     size_t start = 0;
     size_t end = piece.size;
     while (end > 0 && !is_line_end(piece.data[end - 1]))
         end--;
-    if (end > 0) {
-        while (!is_line_end(piece.data[start]))
-            start++;
-        lines->first.size = 0;
-        hold(&lines->first, rest->text, rest->size);
-        hold(&lines->first, piece.data, start);
-        rest->size = 0;
-    }
-    hold(rest, piece.data + end, piece.size - end);
-    lines->text = (tl_slice){piece.data + start, end - start};
-    tl_lines_rewind(lines);
+    while (start < end && !is_line_end(piece.data[start++]))
+        continue;
+    start += start < end && piece.data[start - 1] == '\r' && piece.data[start] == '\n';
+    return (tl_slice){piece.data + start, end - start};
 }
 
-void tl_lines_rewind(tl_lines *lines)
+static void hold(tl_held_line *line, tl_slice text)
 {
-    lines->at = lines->plain_end = lines->text.data;
-    lines->ended = 0;
+    text.size = TL_MIN(text.size, TL_LINE_MAX - line->size);
+    memcpy(line->text + line->size, text.data, text.size);
+    line->size += text.size;
+}
+
+tl_slice tl_piece_end_line(tl_held_line *rest, tl_slice piece, tl_slice body)
+{
+    tl_slice head = {piece.data, (size_t)(body.data - piece.data)};
+    if (head.size == 0 || (rest->after_cr && head.data[0] == '\n'))
+        return tl_text("");
+    while (head.size > 0 && is_line_end(head.data[head.size - 1]))
+        head.size--;
+    hold(rest, head);
+    rest->text[rest->size] = body.data[-1];
+    return (tl_slice){rest->text, rest->size + 1};
+}
+
+void tl_piece_hold_rest(tl_held_line *rest, tl_slice piece, tl_slice body)
+{
+    rest->size = body.data > piece.data ? 0 : rest->size;
+    rest->after_cr = piece.size > 0 ? piece.data[piece.size - 1] == '\r' : rest->after_cr;
+    hold(rest, tl_slice_from(piece, (size_t)(body.data - piece.data) + body.size));
 }
 
 static const char *find(const char *start, const char *end, char byte)
@@ -86,11 +87,9 @@ static inline bool trim(tl_slice *line)
 
 bool tl_lines_next_any(tl_lines *lines, tl_slice *line)
 {
-    for (const char *end = lines->text.data + lines->text.size; lines->at < end;) {
+    for (const char *end = lines->end; lines->at < end;) {
         const char *line_end = find_line_end(lines, end);
-        *line = lines->at == lines->text.data
-                    ? (tl_slice){lines->first.text, lines->first.size}
-                    : (tl_slice){lines->at, (size_t)(line_end - lines->at)};
+        *line = (tl_slice){lines->at, (size_t)(line_end - lines->at)};
         lines->number = lines->ended + 1;
         lines->ended += *line_end != '\0';
         lines->at = line_end + 1;

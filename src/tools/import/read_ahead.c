@@ -1,13 +1,14 @@
 /* Reads and digests an input on two threads, and gives its pieces in order.
  *
- * The threads take turns to read, and each digests what it has read, while that is in its cache.
- * The caller's thread does so only when the next piece is not ready. */
+ * From a plain file, each thread reads a piece and digests it while it is in that thread's cache.
+ * The caller's does so only when the next piece is not ready. A pipe or a packed file has to be
+ * read in order, so there the helper reads and the caller digests. */
 #include "tools/import/chunk.h"
 
-#include <sched.h>
 #include <stdlib.h>
 
 #include "base/thread.h"
+#include "tools/input.h"
 
 enum {
     PAGE = 4096, /* some processors copy three times as fast to the start of one */
@@ -19,12 +20,11 @@ enum {
     HELPER_STARTS_AFTER = 1 << 20 /* bytes */
 };
 
-#define SPIN_FOR (TL_MS / 5)
-
 typedef struct slot {
     alignas(PAGE) char bytes[TL_CHUNK_SIZE];
     bool is_taken;
     bool is_ready;
+    bool is_digested;
     tl_input_piece piece;
 } slot;
 
@@ -40,7 +40,6 @@ struct tl_read_ahead {
     /* These, and the slots' flags, are under the mutex. */
     pthread_mutex_t mutex;
     pthread_cond_t changed;
-    atomic_uint changes;
     slot *queue[SLOTS]; /* a ring */
     size_t first;
     size_t count;
@@ -59,64 +58,64 @@ tl_read_ahead *tl_read_ahead_new(const tl_read_ahead_setup *setup)
     ahead->allocation = allocation;
     ahead->setup = *setup;
     for (size_t i = 0; i < CALLER_SLOTS; i++)
-        tl_chunk_set_rules(&ahead->slots[i].piece.chunk, setup->rules);
+        tl_chunk_set_rules(&ahead->slots[i].piece.body, setup->rules);
     return ahead;
 }
 
-static void read_piece(const tl_read_ahead_setup *setup, slot *into)
+static void digest(slot *filled, tl_log_reader *reader)
+{
+    tl_chunk_digest(&filled->piece.body, tl_piece_body(filled->piece.text), reader);
+    filled->is_digested = true;
+}
+
+/* These three are called with the mutex, and release it meanwhile. */
+
+static void read_span(tl_read_ahead *ahead, slot *into, const tl_input_span *span,
+                      tl_log_reader *reader)
 {
     tl_input_piece *piece = &into->piece;
-    piece->result.status = tallis_input_read(setup->input, into->bytes, sizeof into->bytes,
-                                             &piece->size, &piece->result);
-    piece->position = tallis_input_position(setup->input);
-    tl_lines_cut(&piece->chunk.lines, setup->rest, (tl_slice){into->bytes, piece->size});
-}
-
-/* These two need the mutex. */
-static void announce_change(tl_read_ahead *ahead)
-{
-    ahead->changes++;
-    pthread_cond_signal(&ahead->changed);
-}
-
-/* Most waits are for the other thread's read of a cached file, which takes less time than waking
- * from sleep does. A thread that is woken also tends to be moved to the other's processor. */
-static void await_change(tl_read_ahead *ahead)
-{
-    unsigned seen = ahead->changes;
-    tl_time end = ahead->is_flowing ? tl_now() + SPIN_FOR : 0;
     pthread_mutex_unlock(&ahead->mutex);
-    while (ahead->changes == seen && tl_now() < end)
-        sched_yield();
+    piece->result.status =
+        tl_input_read_span(ahead->setup.input, span, into->bytes, &piece->result);
+    piece->text = (tl_slice){into->bytes, piece->result.status == TALLIS_OK ? span->size : 0};
+    piece->position = span->start + span->size;
+    digest(into, reader);
     pthread_mutex_lock(&ahead->mutex);
-    if (ahead->changes == seen)
-        tl_cond_wait(&ahead->changed, &ahead->mutex, TL_NEVER);
 }
 
-/* Fills the first free slot before `end`, or else waits for a change. Hold the mutex. */
+static void read_in_order(tl_read_ahead *ahead, slot *into)
+{
+    tl_input_piece *piece = &into->piece;
+    ahead->is_reading = true;
+    pthread_mutex_unlock(&ahead->mutex);
+    piece->text = (tl_slice){into->bytes, 0};
+    piece->result.status = tallis_input_read(ahead->setup.input, into->bytes, sizeof into->bytes,
+                                             &piece->text.size, &piece->result);
+    piece->position = tallis_input_position(ahead->setup.input);
+    into->is_digested = false;
+    pthread_mutex_lock(&ahead->mutex);
+    ahead->is_reading = false;
+    ahead->is_flowing &= piece->text.size > 0;
+}
+
+/* Fills the first free slot before `end`, or else waits for a change. */
 static void fill_or_wait(tl_read_ahead *ahead, slot *next, const slot *end, tl_log_reader *reader)
 {
     while (next < end && next->is_taken)
         next++;
     if (next == end || ahead->is_reading || !ahead->is_flowing) {
-        await_change(ahead);
+        tl_cond_wait(&ahead->changed, &ahead->mutex, TL_NEVER);
         return;
     }
     ahead->queue[(ahead->first + ahead->count++) % SLOTS] = next;
-    ahead->is_reading = next->is_taken = true;
-    pthread_mutex_unlock(&ahead->mutex);
-    read_piece(&ahead->setup, next);
-
-    pthread_mutex_lock(&ahead->mutex);
-    ahead->is_reading = false;
-    ahead->is_flowing &= next->piece.size > 0;
-    announce_change(ahead);
-    pthread_mutex_unlock(&ahead->mutex);
-    tl_chunk_digest(&next->piece.chunk, reader);
-
-    pthread_mutex_lock(&ahead->mutex);
+    next->is_taken = true;
+    tl_input_span span;
+    if (tl_input_skip(ahead->setup.input, sizeof next->bytes, &span))
+        read_span(ahead, next, &span, reader);
+    else
+        read_in_order(ahead, next);
     next->is_ready = true;
-    announce_change(ahead);
+    pthread_cond_signal(&ahead->changed);
 }
 
 static void *help(void *argument)
@@ -135,7 +134,7 @@ static void start_helper(tl_read_ahead *ahead)
 {
     const tl_read_ahead_setup *setup = &ahead->setup;
     for (size_t i = CALLER_SLOTS; i < SLOTS; i++)
-        tl_chunk_set_rules(&ahead->slots[i].piece.chunk, setup->rules);
+        tl_chunk_set_rules(&ahead->slots[i].piece.body, setup->rules);
     if (tl_log_reader_init(&ahead->helper_reader, setup->format, setup->reader->choice, NULL) ==
         TALLIS_OK)
         (void)tl_thread_ensure(&ahead->helper, "tallis-import", help, ahead, NULL);
@@ -143,9 +142,9 @@ static void start_helper(tl_read_ahead *ahead)
 
 static void take_back(tl_read_ahead *ahead, slot *given)
 {
-    tl_chunk_set_rules(&given->piece.chunk, ahead->setup.rules);
+    tl_chunk_set_rules(&given->piece.body, ahead->setup.rules);
     bool was_short = ahead->bytes_given < HELPER_STARTS_AFTER;
-    ahead->bytes_given += given->piece.size;
+    ahead->bytes_given += given->piece.text.size;
     if (was_short && ahead->bytes_given >= HELPER_STARTS_AFTER)
         start_helper(ahead);
 }
@@ -160,7 +159,7 @@ tl_input_piece *tl_read_ahead_next(tl_read_ahead *ahead, bool may_read)
     ahead->given = NULL;
     ahead->is_flowing = may_read && (ahead->is_flowing || ahead->count == 0);
     if (ahead->count > 0)
-        announce_change(ahead);
+        pthread_cond_signal(&ahead->changed);
     while (ahead->count > 0 ? !ahead->queue[ahead->first]->is_ready : may_read)
         fill_or_wait(ahead, ahead->slots, ahead->slots + CALLER_SLOTS, ahead->setup.reader);
     if (ahead->count > 0) {
@@ -169,6 +168,8 @@ tl_input_piece *tl_read_ahead_next(tl_read_ahead *ahead, bool may_read)
         ahead->count--;
     }
     pthread_mutex_unlock(&ahead->mutex);
+    if (ahead->given && !ahead->given->is_digested)
+        digest(ahead->given, ahead->setup.reader);
     return ahead->given ? &ahead->given->piece : NULL;
 }
 
@@ -178,10 +179,10 @@ void tl_read_ahead_free(tl_read_ahead *ahead)
         return;
     pthread_mutex_lock(&ahead->mutex);
     ahead->is_closing = true;
-    announce_change(ahead);
+    pthread_cond_signal(&ahead->changed);
     pthread_mutex_unlock(&ahead->mutex);
     tl_thread_join(&ahead->helper);
     for (size_t i = 0; i < SLOTS; i++)
-        tl_buffer_free(&ahead->slots[i].piece.chunk.digests);
+        tl_buffer_free(&ahead->slots[i].piece.body.digests);
     free(ahead->allocation);
 }

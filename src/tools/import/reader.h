@@ -71,7 +71,7 @@ enum {
 typedef struct tl_held_line {
     bool after_cr; /* so an LF that comes next is part of the line end before it */
     size_t size;
-    char text[TL_LINE_MAX];
+    char text[TL_LINE_MAX + 1];
 } tl_held_line;
 
 static inline tl_slice tl_held_text(const tl_held_line *line)
@@ -79,21 +79,26 @@ static inline tl_slice tl_held_text(const tl_held_line *line)
     return (tl_slice){line->text, line->size};
 }
 
-/* The lines that end in one piece of a log. */
+/* A piece of a log may start and end anywhere. Its *body* is what follows its first line end, up to
+ * its last. The other two calls are made in the order of the pieces. The first gives the line that
+ * ends before the body, or nothing, and the second then keeps what follows the body. */
+tl_slice tl_piece_body(tl_slice piece);
+tl_slice tl_piece_end_line(tl_held_line *rest, tl_slice piece, tl_slice body);
+void tl_piece_hold_rest(tl_held_line *rest, tl_slice piece, tl_slice body);
+
 typedef struct tl_lines {
     uint64_t number; /* of the latest line given, from 1 */
     uint64_t ended;  /* lines so far, as an editor would count them */
     const char *at;
     const char *plain_end; /* no CR or NUL lies between `at` and this */
-    tl_slice text;         /* from the piece's first line end to its last */
-    tl_held_line first;    /* which may have begun in an earlier piece */
+    const char *end;
 } tl_lines;
 
-/* Borrows the log's next piece, which may end anywhere. `rest` has what followed the line end
- * before the piece, and gets what follows its last. */
-void tl_lines_cut(tl_lines *lines, tl_held_line *rest, tl_slice piece);
-
-void tl_lines_rewind(tl_lines *lines);
+/* The text is empty or ends with a line end. */
+static inline tl_lines tl_lines_of(tl_slice text)
+{
+    return (tl_lines){.at = text.data, .plain_end = text.data, .end = text.data + text.size};
+}
 
 bool tl_lines_next_any(tl_lines *lines, tl_slice *line);
 

@@ -216,11 +216,14 @@ static void write_encode(const tl_group *group, tl_request *request)
     tl_buffer_put(&request->resp, tl_buffer_slice(&write->entries.resp));
     request->keys += write->entries.keys;
 
-    tl_pack_array(&request->args, 3);
+    tl_pack_array(&request->args, 4);
     tl_pack_decimal(&request->args, write->created_us);
     tl_pack_int(&request->args, (int64_t)(request->keys - earlier_keys));
     tl_pack_array(&request->args, write->entry_count);
     tl_buffer_put(&request->args, tl_buffer_slice(&write->entries.args));
+    tl_pack_int(&request->args, 1 + (int64_t)request->bulk_count);
+    tl_buffer_put(&request->bulks, tl_buffer_slice(&write->entries.bulks));
+    request->bulk_count += write->entries.bulk_count;
 }
 
 static void write_decode(const tl_group *group, tl_unpack *result)
@@ -384,7 +387,8 @@ static void pack_hour(tl_store *store, const additions *added, size_t index, wri
     tl_record_encode(record, added->segments + added->starts[index],
                      added->starts[index + 1] - added->starts[index], &added->thinning,
                      &store->scratch);
-    tl_pack_bytes(out, tl_buffer_slice(&store->scratch));
+    tl_request_bulk(&write->entries, tl_buffer_slice(&store->scratch));
+    tl_pack_int(out, (int64_t)write->entries.bulk_count);
     out->failed |= store->scratch.failed;
 }
 
@@ -403,7 +407,7 @@ static size_t fill(tl_store *store, const additions *added, size_t index, write_
         pack_hour(store, added, index, write);
         index = next_changed(store, index + 1);
         has_more = index < store->record_count && write->op.weight < WRITE_WORK_MAX &&
-                   write->entries.args.size + write->entries.resp.size < WRITE_BYTES_MAX;
+                   write->entries.args.size + write->entries.bulks.size < WRITE_BYTES_MAX;
         if (!has_more || tl_hour_of_order(store->records[index].order).day != day) {
             tl_entry_day(&write->entries, &write->op, &store->site, day);
             pack_sketch(write, &store->day_sketch, true);
@@ -426,7 +430,7 @@ tallis_status tl_store_write(tl_store *store, const tl_window *window, const tl_
             break;
         write->created_us = store->site.created_us;
         index = fill(store, &added, index, write);
-        if (write->entries.args.failed || write->entries.resp.failed) {
+        if (tl_request_failed(&write->entries)) {
             tl_op_free(&write->op);
             status = tl_fail_memory(error);
         } else {
