@@ -49,7 +49,8 @@ return function(run, arguments, terms, now_us)
         if not has_run then
             error(results, 0)
         end
-        for i = 1, #names do
+        -- One call shows if all the results are numbers, and so that none is a failure.
+        for i = 1, pcall(math.max, unpack(results, 1, #names)) and 0 or #names do
             local result = results[i]
             if not result or type(result) == "table" and (result.err or result[1] == false) then
                 call("HDEL", times, names[i])
