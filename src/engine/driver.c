@@ -60,7 +60,7 @@ enum driver_role {
 enum {
     FEW_OPS = 12,        /* with more under way, the driver leaves the processor to their callers */
     OPS_PER_SPINNER = 4, /* a blocking call may have a few children */
-    ROUND_WEIGHT = 96    /* takes the server several times as long as a round's fixed cost */
+    ROUND_OPS = 16       /* costly ones that are worth the fixed cost of a round */
 };
 
 /* How long the driver may ignore new ops while it has no room to send them. */
@@ -384,18 +384,20 @@ static void drive_for(tl_driver *driver, const tl_op *op)
  * only once in each cycle through the spinners, and the server would be idle for most of that.
  *
  * Ops are sent once one of their callers has yielded, by when the other callers have had the chance
- * to add theirs. They go sooner if there is no other, or if they are a round's worth already. */
+ * to add theirs. They go sooner if there is no other, or if they are costly and fill a round. */
 static void take_turn(tl_driver *driver, bool has_yielded)
 {
     tl_engine *engine = driver->engine;
     unsigned spinners = driver->spinners;
-    bool fill_round = driver->unsent >= ROUND_WEIGHT;
-    if (!(has_yielded || fill_round || spinners == 1) || !start_driving(driver))
+    bool is_due = has_yielded || spinners == 1;
+    bool fill_round = driver->unsent >= ROUND_OPS;
+    if (!(is_due || fill_round) || !start_driving(driver))
         return;
     watch(driver, -1);
-    bool had_room = tl_engine_is_idle(engine) || tl_engine_has_room(engine);
+    fill_round &= engine->is_costly;
+    is_due &= tl_engine_is_idle(engine) || tl_engine_has_room(engine);
     bool happened = has_yielded && !tl_engine_is_idle(engine) && receive(driver, 0);
-    if (driver->inbox && (had_room || (fill_round && tl_engine_has_room(engine)))) {
+    if (driver->inbox && (is_due || (fill_round && tl_engine_has_room(engine)))) {
         send_inbox(driver);
         if (fill_round)
             driver->spinning.kept_busy_at = engine->now;
@@ -423,8 +425,8 @@ void tl_driver_run(tl_driver *driver, tl_op *op)
 {
     op->finish = answer_caller;
     atomic_init(&op->progress, PENDING);
-    if (op->weight >= TL_COSTLY_WEIGHT)
-        driver->unsent += (unsigned)op->weight;
+    if (op->weight > 1)
+        driver->unsent++;
     put_in_inbox(driver, op);
 
     /* A caller that has its answer may leave the rest of the work to those that still spin. */

@@ -35,7 +35,7 @@ typedef struct tl_driver {
 
     alignas(TL_CACHE_LINE) _Atomic(tl_op *) inbox; /* newest first */
     atomic_uint spinners; /* blocked callers that take turns; the last to stop finds a driver */
-    atomic_uint unsent;   /* about the weight of the costly blocking ops in the inbox */
+    atomic_uint unsent;   /* about how many blocking ops in the inbox may be costly */
 
     alignas(TL_CACHE_LINE) atomic_uint role; /* who is driving */
     atomic_bool listening;                   /* the driver is asleep, and wants to hear of ops */

@@ -29,7 +29,7 @@ bool tl_pipeline_has_room(const tl_engine *engine, const tl_node *node)
     if (is_refusing(engine, node))
         return node->rounds == 0 && !node->round_open;
     size_t window = (size_t)TL_MIN(TL_MAX(engine->round_trip / TIME_PER_ROUND, 1), WINDOW_MAX);
-    bool overlaps = node->is_costly || engine->active > TL_BULK;
+    bool overlaps = engine->is_costly || engine->active > TL_BULK;
     return node->rounds < window + (node->is_streaming ? STREAMING_ROUNDS : (size_t)overlaps);
 }
 
@@ -40,6 +40,13 @@ static size_t round_size(const tl_engine *engine, const tl_node *node)
     if (!node->waiting.first->kind->script)
         return SIZE_MAX;
     return engine->active > TL_BULK ? engine->active / 2 + 1 : TL_BULK;
+}
+
+/* It judges by the first group. Ops that combine on one key cost little more than one. */
+static bool is_costly(const tl_batch *batch)
+{
+    const tl_group *group = tl_batch_group(batch, 0);
+    return group->first->weight > 1 && (group->count == 1 || group->first->other_keys);
 }
 
 static bool may_evict(const tl_engine *engine, const tl_node *node, const tl_kind *kind)
@@ -128,9 +135,8 @@ static void send_batch(tl_engine *engine, tl_node *node, tl_batch *batch)
     tl_wire_write(engine, node, batch);
     tl_batch_set_state(engine, batch, TL_BATCH_SENT);
     batch->sent_to = node;
-    const tl_op *first = tl_batch_group(batch, 0)->first;
-    node->is_streaming = !batch->kind->script && first->submitted;
-    node->is_costly = first->weight >= TL_COSTLY_WEIGHT;
+    node->is_streaming = !batch->kind->script && tl_batch_group(batch, 0)->first->submitted;
+    engine->is_costly = is_costly(batch);
     batch->asked = NULL;
     if (tl_replicas_apply(node, batch))
         tl_replicas_sent(engine, node);

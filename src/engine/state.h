@@ -33,11 +33,7 @@ enum {
 
     /* With more ops under way than this, half are sent at a time, so that the server works on one
      * half while the client works on the other. */
-    TL_BULK = 128,
-
-    /* An op of this weight is *costly*: it takes the server much longer than its caller. The two
-     * then work at the same time even on a few. */
-    TL_COSTLY_WEIGHT = 6
+    TL_BULK = 128
 };
 
 /* A first-in, first-out queue of ops. A zeroed one is empty. */
@@ -239,7 +235,6 @@ struct tl_node {
     size_t rounds;     /* in flight */
     bool round_open;
     bool is_streaming; /* its latest batch was of asynchronous plain commands */
-    bool is_costly;    /* its latest batch was of ops that each give the server much work */
     uint64_t activity; /* the connection's count, when it was last seen to change */
     tl_time active_at; /* when that was, or when a reply became due if that is later */
 
@@ -301,6 +296,7 @@ struct tl_engine {
 
     tl_batch *batches; /* unfinished, oldest first */
     size_t parked;     /* how many of those are parked */
+    bool is_costly;    /* the ops of the latest took the server longer than their callers */
     uint64_t pass;     /* counts the passes over them, each of which sends what can go */
     tl_batch *spares;
     size_t spare_count;
