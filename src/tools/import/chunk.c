@@ -64,31 +64,41 @@ TL_HOT void hash_view(const tl_view *view, tl_digest *digest)
     digest->is_sample = fingerprint % EXAMINED_EVERY == 0;
 }
 
-static void note_unreadable(tl_chunk *chunk, tl_slice line, bool lacks_host)
+/* One digesting of a chunk. */
+typedef struct pass {
+    tl_chunk *chunk;
+    const tl_chunk_rules *rules;
+    tl_log_reader *reader;
+    tl_lines lines;
+} pass;
+
+static void note_unreadable(const pass *p, tl_slice line, bool lacks_host)
 {
+    tl_chunk *chunk = p->chunk;
     if (chunk->left_out.unreadable++ > 0)
         return;
-    chunk->left_out.first_unreadable = chunk->lines.number;
-    chunk->first_unreadable = line;
+    chunk->left_out.first_unreadable = p->lines.number;
+    line.size = TL_MIN(line.size, (size_t)TL_SHOWN_LINE_MAX);
+    *tl_slice_write(chunk->first_unreadable, line) = '\0';
     chunk->lacks_host = lacks_host;
 }
 
 /* Returns whether the line is left out, having counted it as what it is. */
-static bool filter(tl_chunk *chunk, tl_log_reader *reader, tl_slice line, const tl_view *view)
+static bool filter(const pass *p, tl_slice line, const tl_view *view)
 {
-    tallis_visits_totals *totals = &chunk->left_out;
+    tallis_visits_totals *totals = &p->chunk->left_out;
     tl_answer host =
-        chunk->rules.host ? tl_view_is_of_host(view, tl_text(chunk->rules.host)) : TL_ANSWER_YES;
+        p->rules->host ? tl_view_is_of_host(view, tl_text(p->rules->host)) : TL_ANSWER_YES;
     if (host == TL_ANSWER_UNKNOWN)
-        note_unreadable(chunk, line, true);
+        note_unreadable(p, line, true);
     totals->other_hosts += host == TL_ANSWER_NO;
     if (host != TL_ANSWER_YES)
         return true;
 
-    uint64_t exclude = chunk->rules.exclude;
+    uint64_t exclude = p->rules->exclude;
     const tl_answer answers[] = {
         exclude & TALLIS_VISITS_ASSETS ? tl_view_is_asset(view) : TL_ANSWER_NO,
-        exclude & TALLIS_VISITS_BOTS ? tl_view_is_bot(reader, view) : TL_ANSWER_NO,
+        exclude & TALLIS_VISITS_BOTS ? tl_view_is_bot(p->reader, view) : TL_ANSWER_NO,
         exclude & TALLIS_VISITS_ERRORS ? tl_view_is_error(view) : TL_ANSWER_NO};
     uint64_t *const counts[] = {&totals->assets, &totals->bots, &totals->errors};
     bool is_unchecked = false;
@@ -120,39 +130,38 @@ static bool is_cut_short(uint32_t latest_fields, const tl_view *view, bool is_fi
 }
 
 /* Reads a line, and returns whether it is a view that the rules let in. */
-TL_HOT bool read_view(tl_chunk *chunk, tl_log_reader *reader, tl_slice line, tl_view *view)
+TL_HOT bool read_view(const pass *p, tl_slice line, tl_view *view)
 {
-    const tl_chunk_rules *rules = &chunk->rules;
-    tl_line_kind kind = tl_view_read(reader, line, view);
+    const tl_chunk_rules *rules = p->rules;
+    tl_line_kind kind = tl_view_read(p->reader, line, view);
     bool is_filtered = rules->host || rules->exclude;
     if (kind == TL_LINE_VIEW && is_filtered)
-        tl_view_read_rest(reader, view);
+        tl_view_read_rest(p->reader, view);
     if (kind == TL_LINE_VIEW && rules->is_open &&
         is_cut_short(rules->latest_fields, view, is_filtered))
         kind = TL_LINE_UNREADABLE;
     if (kind == TL_LINE_UNREADABLE)
-        note_unreadable(chunk, line, false);
+        note_unreadable(p, line, false);
     if (kind != TL_LINE_VIEW)
         return false;
-    chunk->latest_fields = view->found;
-    return !is_filtered || !filter(chunk, reader, line, view);
+    p->chunk->latest_fields = view->found;
+    return !is_filtered || !filter(p, line, view);
 }
 
-void tl_chunk_digest(tl_chunk *chunk, tl_slice text, tl_log_reader *reader)
+void tl_chunk_digest(tl_chunk *chunk, tl_slice text, const tl_chunk_rules *rules,
+                     tl_log_reader *reader)
 {
+    tl_log_reader_set_columns(reader, tl_held_text(&rules->columns));
+    *chunk = (tl_chunk){
+        .digests = chunk->digests, .exclude = rules->exclude, .columns_hash = reader->columns_hash};
     chunk->digests.size = 0;
-    chunk->left_out = (tallis_visits_totals){0};
-    chunk->latest_fields = 0;
-    chunk->text = text;
-    chunk->lines = tl_lines_of(text);
-    tl_log_reader_set_columns(reader, tl_held_text(&chunk->rules.columns));
-    const size_t examined_size =
-        chunk->rules.is_early ? TL_FIRST_VIEWS_EXAMINED * sizeof(tl_digest) : 0;
+    pass p = {chunk, rules, reader, tl_lines_of(text)};
+    const size_t examined_size = rules->is_early ? TL_FIRST_VIEWS_EXAMINED * sizeof(tl_digest) : 0;
 
     tl_slice line;
-    for (uint32_t index = 0; tl_lines_next(&chunk->lines, &line); index++) {
+    for (uint32_t index = 0; tl_lines_next(&p.lines, &line); index++) {
         tl_view view;
-        if (!read_view(chunk, reader, line, &view))
+        if (!read_view(&p, line, &view))
             continue;
         tl_digest *digest = (void *)tl_buffer_reserve(&chunk->digests, sizeof *digest);
         if (!digest)
@@ -167,12 +176,19 @@ void tl_chunk_digest(tl_chunk *chunk, tl_slice text, tl_log_reader *reader)
             digest->ignores_forwarded = tl_view_ignores_forwarded(reader, &view);
         chunk->digests.size += sizeof *digest;
     }
-    chunk->columns = reader->columns;
+    chunk->lines_ended = p.lines.ended;
+    chunk->changes_columns = reader->columns_hash != chunk->columns_hash;
 }
 
-void tl_chunk_set_rules(tl_chunk *chunk, const tl_chunk_rules *rules)
+bool tl_chunk_fits(const tl_chunk *chunk, const tl_chunk_rules *rules)
 {
-    memcpy(&chunk->rules, rules, offsetof(tl_chunk_rules, columns.text) + rules->columns.size);
+    return chunk->exclude == rules->exclude && !chunk->changes_columns &&
+           chunk->columns_hash == tl_id_hash(tl_held_text(&rules->columns));
+}
+
+void tl_chunk_rules_copy(tl_chunk_rules *to, const tl_chunk_rules *from)
+{
+    memcpy(to, from, offsetof(tl_chunk_rules, columns.text) + from->columns.size);
 }
 
 void tl_totals_add(tallis_visits_totals *sum, const tallis_visits_totals *more)

@@ -9,7 +9,9 @@
 
 enum {
     TL_CHUNK_SIZE =
-        256 << 10, /* stays in the processor's cache between the kernel and the reader */
+        128 << 10, /* stays in the processor's cache between the kernel and the reader */
+
+    TL_SHOWN_LINE_MAX = 160,
 
     /* Looking for a forwarded address takes a whole line, so after the first few most are not. */
     TL_FIRST_VIEWS_EXAMINED = 256
@@ -42,23 +44,39 @@ typedef struct tl_chunk_rules {
     tl_held_line columns;   /* the names in the latest "#Fields:" line */
 } tl_chunk_rules;
 
-/* Start with it zeroed. */
+void tl_chunk_rules_copy(tl_chunk_rules *to, const tl_chunk_rules *from);
+
+/* A chunk once it is digested, which no longer needs its text. Start with it zeroed. */
 typedef struct tl_chunk {
     tl_buffer digests;
+    uint64_t lines_ended;          /* as an editor would count them */
     tallis_visits_totals left_out; /* its first unreadable line is numbered within the chunk */
-    tl_slice first_unreadable;
+    char first_unreadable[TL_SHOWN_LINE_MAX + 1];
     bool lacks_host;        /* that line had all else */
     uint32_t latest_fields; /* of its last view, or 0 */
-    tl_slice columns;       /* after it */
-    tl_slice text;
-    tl_lines lines;
-    tl_chunk_rules rules;
+
+    /* The rules that its views depend on. */
+    uint64_t exclude;
+    uint64_t columns_hash;
+    bool changes_columns;
 } tl_chunk;
 
-void tl_chunk_set_rules(tl_chunk *chunk, const tl_chunk_rules *rules);
+static inline const tl_digest *tl_chunk_digests(const tl_chunk *chunk)
+{
+    return (const void *)tl_buffer_slice(&chunk->digests).data;
+}
 
-/* Digests whole lines, which the chunk borrows, by its rules. */
-void tl_chunk_digest(tl_chunk *chunk, tl_slice text, tl_log_reader *reader);
+static inline size_t tl_chunk_views(const tl_chunk *chunk)
+{
+    return chunk->digests.size / sizeof(tl_digest);
+}
+
+/* Afterwards the reader has the columns that hold at the end of `text`, which is whole lines. */
+void tl_chunk_digest(tl_chunk *chunk, tl_slice text, const tl_chunk_rules *rules,
+                     tl_log_reader *reader);
+
+/* Whether digesting the chunk by these rules would give the same, and leave them as they are. */
+bool tl_chunk_fits(const tl_chunk *chunk, const tl_chunk_rules *rules);
 
 void tl_totals_add(tallis_visits_totals *sum, const tallis_visits_totals *more);
 
@@ -66,28 +84,28 @@ void tl_totals_add(tallis_visits_totals *sum, const tallis_visits_totals *more);
 
 typedef struct tl_read_ahead tl_read_ahead;
 
-/* What it borrows until it is freed. Only the caller's thread uses `rules` and `reader`. */
-typedef struct tl_read_ahead_setup {
-    tallis_input *input;
-    const tl_chunk_rules *rules;
-    tl_log_reader *reader;
-    const char *format; /* of that reader */
-} tl_read_ahead_setup;
-
-/* What one read of the input gave. */
+/* What one read of the input gave. A piece with no body is all head. */
 typedef struct tl_input_piece {
-    tallis_error result; /* of tallis_input_read() */
-    tl_slice text;
+    tallis_error result; /* as from tallis_input_read() */
+    size_t size;
     uint64_t position; /* of the input afterwards */
-    tl_chunk body;     /* digested, but by rules that may be out of date */
+    bool has_body;
+    tl_slice head;
+    tl_chunk body; /* digested by rules that may be out of date */
+    tl_slice tail;
 } tl_input_piece;
 
-/* NULL if there is no memory. */
-tl_read_ahead *tl_read_ahead_new(const tl_read_ahead_setup *setup);
+/* It borrows its arguments until it is freed, and uses `rules` and `reader` only during a call.
+ * `format` is that reader's. Gives NULL if there is no memory. */
+tl_read_ahead *tl_read_ahead_new(tallis_input *input, const tl_chunk_rules *rules,
+                                 tl_log_reader *reader, const char *format);
 
 /* The next piece, which lasts until the next call. Until then the input is left alone, if the piece
  * is empty and no failure. Without `may_read` it gives only what is read already, and then NULL. */
-tl_input_piece *tl_read_ahead_next(tl_read_ahead *ahead, bool may_read);
+const tl_input_piece *tl_read_ahead_next(tl_read_ahead *ahead, bool may_read);
+
+/* Gives the text of the latest piece's body. */
+tallis_status tl_read_ahead_reread(tl_read_ahead *ahead, tl_slice *body, tallis_error *error);
 
 void tl_read_ahead_free(tl_read_ahead *ahead); /* accepts NULL */
 

@@ -100,8 +100,8 @@ static tallis_status start_import(source *file, tallis_error *error)
     tallis_visits_import *import = file->import;
     import->on_outage = all->options.follow ? outlast_outage : NULL;
     import->context = file;
-    file->ahead = tl_read_ahead_new(
-        &(tl_read_ahead_setup){file->input, &import->rules, &import->reader, all->options.format});
+    file->ahead =
+        tl_read_ahead_new(file->input, &import->rules, &import->reader, all->options.format);
     return file->ahead ? TALLIS_OK : tl_fail_memory(error);
 }
 
@@ -141,15 +141,28 @@ static tallis_status name_log(const source *file, tallis_status status, tallis_e
     return tl_fail(error, status, "%.100s: %s", tallis_input_name(file->input), error->message);
 }
 
+static tallis_status take_piece(source *file, const tl_input_piece *piece, tallis_error *error)
+{
+    tallis_status status = tl_import_write(file->import, piece->head, error);
+    if (status != TALLIS_OK || !piece->has_body)
+        return status;
+    tl_slice text;
+    if (tl_import_can_take(file->import, &piece->body))
+        status = tl_import_take(file->import, &piece->body, error);
+    else if ((status = tl_read_ahead_reread(file->ahead, &text, error)) == TALLIS_OK)
+        status = tl_import_write(file->import, text, error);
+    return status == TALLIS_OK ? tl_import_write(file->import, piece->tail, error) : status;
+}
+
 /* What was read before a cancellation or a damaged piece is counted. */
 static tallis_status stop_reading(source *file, const tallis_error *reason, tallis_error *error)
 {
     tallis_status status = TALLIS_OK;
     while (status == TALLIS_OK && reason->status == TALLIS_CANCELLED) {
-        tl_input_piece *piece = tl_read_ahead_next(file->ahead, false);
-        if (!piece || piece->text.size == 0)
+        const tl_input_piece *piece = tl_read_ahead_next(file->ahead, false);
+        if (!piece || piece->size == 0)
             break;
-        status = tl_import_take(file->import, piece->text, &piece->body, error);
+        status = take_piece(file, piece, error);
     }
     if (status == TALLIS_OK)
         status = tl_import_flush(file->import, error);
@@ -164,16 +177,16 @@ static tallis_status pump(source *file, bool *is_idle, tallis_error *error)
     tallis_error reason;
     if (tl_import_check_cancel(all->handle.client, &reason) != TALLIS_OK)
         return stop_reading(file, &reason, error);
-    tl_input_piece *piece = tl_read_ahead_next(file->ahead, true);
+    const tl_input_piece *piece = tl_read_ahead_next(file->ahead, true);
     tallis_status status = piece->result.status;
     if (status != TALLIS_OK && status != TALLIS_TIMED_OUT)
         return stop_reading(file, &piece->result, error);
-    size_t size = piece->text.size;
+    size_t size = piece->size;
     file->is_at_end = status == TALLIS_OK && size == 0;
     file->position = piece->position;
     *is_idle = size == 0;
 
-    status = tl_import_take(file->import, piece->text, &piece->body, error);
+    status = take_piece(file, piece, error);
     tl_time now = tl_now();
     file->read_at = size > 0 ? now : file->read_at;
     if (size > 0 && file->is_growing && file->flush_at == 0)
@@ -284,10 +297,9 @@ static tallis_status probe(importer *all, rotated *old, bool *is_known, tallis_e
     source file;
     tallis_status status = open_source(&file, all, old->path, error);
     if (status == TALLIS_OK) {
-        tl_input_piece *piece = tl_read_ahead_next(file.ahead, true);
-        status = piece->result.status == TALLIS_OK
-                     ? tl_import_take(file.import, piece->text, &piece->body, error)
-                     : tl_fail_as(error, &piece->result);
+        const tl_input_piece *piece = tl_read_ahead_next(file.ahead, true);
+        status = piece->result.status == TALLIS_OK ? take_piece(&file, piece, error)
+                                                   : tl_fail_as(error, &piece->result);
     }
     if (status == TALLIS_OK)
         status = tl_import_probe(file.import, is_known, &old->start_s, error);

@@ -90,8 +90,7 @@ static void destroy(tl_handle *handle)
     tl_buffer_free(&import->store.scratch);
     tl_old_logs_free(import->old_logs);
     tl_plan_free(&import->plan);
-    tl_buffer_free(&import->joint.digests);
-    tl_buffer_free(&import->body.digests);
+    tl_buffer_free(&import->chunk.digests);
     free(import->host);
 }
 

@@ -192,36 +192,24 @@ TL_HOT tallis_status add_view(tallis_visits_import *import, const tl_digest *dig
 }
 
 /* Release 0.2.0 read lines in its own way, so it is asked about each, whether a view or not. */
-static tallis_status add_beside_old_logs(tallis_visits_import *import, tl_lines lines,
-                                         const tl_digest *next, const tl_digest *end,
+static tallis_status add_beside_old_logs(tallis_visits_import *import, tl_slice text,
                                          tallis_error *error)
 {
+    const tl_digest *digests = tl_chunk_digests(&import->chunk);
     tallis_status status = TALLIS_OK;
+    tl_lines lines = tl_lines_of(text);
     tl_slice line;
-    for (uint32_t index = 0; status == TALLIS_OK && tl_lines_next(&lines, &line); index++) {
+    for (size_t index = 0, next = 0; status == TALLIS_OK && tl_lines_next(&lines, &line); index++) {
         int64_t counted_below;
         do
             status =
                 tl_old_logs_take(import->old_logs, line, &import->window, &counted_below, error);
         while (should_retry(import, &status, error));
-        if (status == TALLIS_OK && next < end && next->index == index)
-            status = add_view(import, next++, counted_below, error);
+        if (status == TALLIS_OK && next < tl_chunk_views(&import->chunk) &&
+            digests[next].index == index)
+            status = add_view(import, &digests[next++], counted_below, error);
     }
     return status;
-}
-
-static tallis_status add_views(tallis_visits_import *import, tl_chunk *chunk, tallis_error *error)
-{
-    tl_slice all = tl_buffer_slice(&chunk->digests);
-    const tl_digest *next = (const void *)all.data;
-    const tl_digest *end = (const void *)(all.data + all.size);
-    if (import->old_logs)
-        return add_beside_old_logs(import, tl_lines_of(chunk->text), next, end, error);
-    for (; next < end; next++) {
-        if (add_view(import, next, 0, error) != TALLIS_OK)
-            return error->status;
-    }
-    return TALLIS_OK;
 }
 
 static tallis_status open_site(tallis_visits_import *import, tallis_error *error)
@@ -244,74 +232,82 @@ static tallis_status look_for_old_logs(tallis_visits_import *import, tallis_erro
     return status;
 }
 
-static void note_left_out(tallis_visits_import *import, tl_chunk *chunk)
+/* Takes all of a chunk but its views. */
+static tallis_status note_chunk(tallis_visits_import *import, const tl_chunk *chunk,
+                                tallis_error *error)
 {
-    if (import->totals.unreadable == 0 && chunk->left_out.unreadable > 0) {
-        tl_slice line = chunk->first_unreadable;
-        memcpy(import->first_line, line.data, TL_MIN(line.size, sizeof import->first_line - 1));
+    tallis_visits_totals left_out = chunk->left_out;
+    if (import->totals.unreadable == 0 && left_out.unreadable > 0) {
+        memcpy(import->first_line, chunk->first_unreadable, sizeof import->first_line);
         import->lacks_host = chunk->lacks_host;
-        chunk->left_out.first_unreadable += import->lines_ended;
+        left_out.first_unreadable += import->lines_ended;
     }
-    tl_totals_add(&import->totals, &chunk->left_out);
-    import->lines_ended += chunk->lines.ended;
+    tl_totals_add(&import->totals, &left_out);
+    import->lines_ended += chunk->lines_ended;
+    import->rules.is_early = import->totals.lines < TL_FIRST_VIEWS_EXAMINED;
+    if (chunk->latest_fields != 0)
+        import->rules.latest_fields = chunk->latest_fields;
+    return chunk->digests.failed ? tl_fail_memory(error) : TALLIS_OK;
 }
 
-static void digest_now(tallis_visits_import *import, tl_chunk *chunk, tl_slice text)
+bool tl_import_can_take(const tallis_visits_import *import, const tl_chunk *chunk)
 {
-    tl_chunk_set_rules(chunk, &import->rules);
-    tl_chunk_digest(chunk, text, &import->reader);
+    bool can = import->store.site.zone && tl_chunk_fits(chunk, &import->rules);
+    for (size_t i = 0; can && import->old_logs && i < tl_chunk_views(chunk); i++)
+        can = tl_old_logs_end_before(import->old_logs, tl_chunk_digests(chunk)[i].time_s);
+    return can && (!import->old_logs || tl_chunk_views(chunk) > 0);
 }
 
-/* Digests a chunk again if the rules that decide its views have changed since. */
-static void bring_up_to_date(tallis_visits_import *import, tl_chunk *chunk)
+tallis_status tl_import_take(tallis_visits_import *import, const tl_chunk *chunk,
+                             tallis_error *error)
 {
-    const tl_chunk_rules *rules = &import->rules;
-    if (chunk->rules.exclude != rules->exclude ||
-        !tl_slice_equal(tl_held_text(&chunk->rules.columns), tl_held_text(&rules->columns)))
-        digest_now(import, chunk, chunk->text);
-}
-
-static tallis_status take_chunk(tallis_visits_import *import, tl_chunk *chunk, tallis_error *error)
-{
-    tl_chunk_rules *rules = &import->rules;
-    if (chunk->text.size == 0)
-        return TALLIS_OK;
-    if (!import->has_looked_for_old_logs && look_for_old_logs(import, error) != TALLIS_OK)
-        return error->status;
-    bring_up_to_date(import, chunk);
-    if (chunk->latest_fields != 0 && !import->store.site.zone) {
-        if (open_site(import, error) != TALLIS_OK)
-            return error->status;
-        bring_up_to_date(import, chunk);
+    const tl_digest *next = tl_chunk_digests(chunk);
+    tallis_status status = note_chunk(import, chunk, error);
+    for (const tl_digest *end = next + tl_chunk_views(chunk); status == TALLIS_OK && next < end;
+         next++) {
+        if (import->old_logs)
+            import->window.old_visitors[import->window.count].rank = 0;
+        status = add_view(import, next, 0, error);
     }
-    if (chunk->digests.failed)
-        return tl_fail_memory(error);
-    note_left_out(import, chunk);
-    tallis_status status = add_views(import, chunk, error);
-    rules->is_early = import->totals.lines < TL_FIRST_VIEWS_EXAMINED;
-    rules->latest_fields = chunk->latest_fields ? chunk->latest_fields : rules->latest_fields;
-    rules->columns.size = chunk->columns.size;
-    tl_slice_write(rules->columns.text, chunk->columns);
     return status;
 }
 
-tallis_status tl_import_take(tallis_visits_import *import, tl_slice piece, tl_chunk *body,
-                             tallis_error *error)
+/* The first view opens the site, which may exclude more than the options said. */
+static tallis_status write_lines(tallis_visits_import *import, tl_slice text, tallis_error *error)
 {
-    digest_now(import, &import->joint, tl_piece_end_line(&import->rest, piece, body->text));
-    tallis_status status = take_chunk(import, &import->joint, error);
-    tl_piece_hold_rest(&import->rest, piece, body->text);
-    return status == TALLIS_OK ? take_chunk(import, body, error) : status;
+    tl_chunk *chunk = &import->chunk;
+    tl_chunk_rules *rules = &import->rules;
+    if (text.size == 0)
+        return TALLIS_OK;
+    if (!import->has_looked_for_old_logs && look_for_old_logs(import, error) != TALLIS_OK)
+        return error->status;
+    tl_chunk_digest(chunk, text, rules, &import->reader);
+    if (chunk->latest_fields != 0 && !import->store.site.zone &&
+        open_site(import, error) != TALLIS_OK)
+        return error->status;
+    if (chunk->exclude != rules->exclude)
+        tl_chunk_digest(chunk, text, rules, &import->reader);
+    if (chunk->changes_columns) {
+        rules->columns.size = import->reader.columns.size;
+        tl_slice_write(rules->columns.text, import->reader.columns);
+    }
+    if (!import->old_logs)
+        return tl_import_take(import, chunk, error);
+    return note_chunk(import, chunk, error) == TALLIS_OK ? add_beside_old_logs(import, text, error)
+                                                         : error->status;
 }
 
-tallis_status tl_import_write(tallis_visits_import *import, tl_slice piece, tallis_error *error)
+tallis_status tl_import_write(tallis_visits_import *import, tl_slice text, tallis_error *error)
 {
     tallis_status status = TALLIS_OK;
-    for (size_t size; status == TALLIS_OK && piece.size > 0; piece = tl_slice_from(piece, size)) {
-        size = TL_MIN(piece.size, (size_t)TL_CHUNK_SIZE);
-        tl_slice part = {piece.data, size};
-        digest_now(import, &import->body, tl_piece_body(part));
-        status = tl_import_take(import, part, &import->body, error);
+    while (status == TALLIS_OK && text.size > 0) {
+        tl_slice piece = {text.data, TL_MIN(text.size, (size_t)TL_CHUNK_SIZE)};
+        tl_slice body = tl_piece_body(piece);
+        status = write_lines(import, tl_piece_end_line(&import->rest, piece, body), error);
+        if (status == TALLIS_OK)
+            status = write_lines(import, body, error);
+        tl_piece_hold_rest(&import->rest, piece, body);
+        text = tl_slice_from(text, piece.size);
     }
     return status;
 }

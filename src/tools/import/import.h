@@ -378,6 +378,9 @@ tallis_status tl_old_logs_open(tl_store *store, tl_old_logs **logs, tallis_error
 tallis_status tl_old_logs_take(tl_old_logs *logs, tl_slice line, tl_window *window, int64_t *limit,
                                tallis_error *error);
 
+/* Whether lines that all come after this time may be kept from tl_old_logs_take(). */
+bool tl_old_logs_end_before(const tl_old_logs *logs, int64_t time_s);
+
 void tl_old_logs_free(tl_old_logs *logs); /* accepts NULL */
 
 /* Refuses lines that the plan takes as new, if they may have been counted without fingerprints, or
@@ -394,7 +397,6 @@ tallis_status tl_unsampled_check(tl_store *store, bool has_old_logs, const tl_wi
 typedef bool tl_outage_fn(void *context, const tallis_error *failure);
 
 enum {
-    TL_SHOWN_LINE_MAX = 160,
     TL_RECENT_REQUESTS = 1 << 11
 };
 
@@ -435,14 +437,14 @@ struct tallis_visits_import {
 
     tl_chunk_rules rules;
     tl_held_line rest; /* after the latest line end */
-    tl_chunk joint;    /* the line that ends before a piece's body */
-    tl_chunk body;     /* for text that the caller supplies */
+    tl_chunk chunk;
     tl_log_reader reader;
     tl_window window;
 };
 
-/* Takes the log's next piece, whose body has been digested. */
-tallis_status tl_import_take(tallis_visits_import *import, tl_slice piece, tl_chunk *body,
+/* Takes the log's next lines, if it can do without their text. */
+bool tl_import_can_take(const tallis_visits_import *import, const tl_chunk *chunk);
+tallis_status tl_import_take(tallis_visits_import *import, const tl_chunk *chunk,
                              tallis_error *error);
 
 tallis_status tl_import_write(tallis_visits_import *import, tl_slice piece, tallis_error *error);

@@ -371,6 +371,12 @@ static tallis_status part(tl_old_logs *logs, tl_window *window, tallis_error *er
     return TALLIS_OK;
 }
 
+/* The day allows for a time with no offset, and for a clock that was wrong. */
+bool tl_old_logs_end_before(const tl_old_logs *logs, int64_t time_s)
+{
+    return !logs->followed && logs->upgraded_s + TL_DAY_S < time_s;
+}
+
 tallis_status tl_old_logs_take(tl_old_logs *logs, tl_slice line, tl_window *window, int64_t *limit,
                                tallis_error *error)
 {
