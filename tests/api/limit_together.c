@@ -163,6 +163,19 @@ static void a_key_of_another_type_charges_no_other(void **state)
     assert_int_equal(status_of(*state, "{t}fine").rule_count, 0);
 }
 
+static void a_refused_decision_leaves_the_other_limiters_as_they_were(void **state)
+{
+    const tallis_limit_request requests[] = {
+        {.name = "{r}roomy", .policy = HOURLY(5, SLIDING), .cost = 1},
+        {.name = "{r}full", .policy = HOURLY(1, FIXED), .cost = 1}};
+    assert_true(take(*state, "{r}roomy", HOURLY(5, FIXED)).allowed);
+    assert_true(take(*state, "{r}full", requests[1].policy).allowed);
+    tallis_limit_joint_decision joint;
+    assert_ok(tallis_limit_take_all(*state, requests, 2, NULL, &joint, &test_error));
+    assert_int_equal(joint.refused_by, 1);
+    assert_int_equal(status_of(*state, "{r}roomy").rule_count, 1);
+}
+
 static void note_outcome(void *outcome, const tallis_error *error,
                          const tallis_limit_joint_decision *decision)
 {
@@ -343,6 +356,7 @@ int main(void)
         client_test(joint_decisions_agree_with_a_model),
         client_test(a_blocked_caller_uses_none_of_the_others_room),
         client_test(a_key_of_another_type_charges_no_other),
+        client_test(a_refused_decision_leaves_the_other_limiters_as_they_were),
         client_test(decisions_that_combine_fail_and_lock_out_separately),
         client_test(a_once_key_is_charged_once),
         client_test(a_lockout_outlasts_the_window_for_every_caller),

@@ -35,8 +35,9 @@ local function plan(columns, values, has_schedule, now)
                     rooms = rooms or {}
                     rooms[n] = result and amount / cost or -1
                 end
-                -- With a schedule even an unchanged value is stored, to remove any TTL it has.
-                new = result and (new or has_schedule and old)
+                -- A key with no calls is only read. With a schedule any other is stored even if it
+                -- is unchanged, to remove any TTL it has.
+                new = result and calls > 0 and (new or has_schedule and old)
                 lives[n] = new and life
                 result = result
                     or { err = "WRONGTYPE one of the keys holds something other than a limiter" }
