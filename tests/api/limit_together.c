@@ -255,6 +255,23 @@ static void a_lockout_outlasts_the_window_for_every_caller(void **state)
     assert_true(take(*state, "login", &strict).allowed);
 }
 
+static void nothing_remains_once_a_refusal_starts_a_lockout(void **state)
+{
+    tallis_limit_policy *policy = HOURLY(3, FIXED);
+    policy->lockout_ms = HOUR_MS;
+    const int64_t remaining[] = {1, 0, 0};
+    const tallis_limit_request requests[] = {
+        {.name = "{n}ada", .policy = policy, .cost = 2},
+        {.name = "{n}all", .policy = HOURLY(100, FIXED), .cost = 1}};
+    tallis_limit_joint_decision joint[3];
+    for (size_t i = 0; i < 3; i++)
+        assert_ok(
+            tallis_limit_take_all_async(*state, requests, 2, NULL, keep, &joint[i], &test_error));
+    assert_ok(tallis_flush(*state, &test_error));
+    for (size_t i = 0; i < 3; i++)
+        assert_int_equal(joint[i].each[0].remaining, remaining[i]);
+}
+
 static void a_remembered_refusal_asks_no_server(void **state)
 {
     tallis_limit_policy *policy = HOURLY(1, FIXED);
@@ -360,6 +377,7 @@ int main(void)
         client_test(decisions_that_combine_fail_and_lock_out_separately),
         client_test(a_once_key_is_charged_once),
         client_test(a_lockout_outlasts_the_window_for_every_caller),
+        client_test(nothing_remains_once_a_refusal_starts_a_lockout),
         client_test(a_remembered_refusal_asks_no_server),
         client_test(cheap_calls_do_not_starve_a_costly_wait),
         client_test(a_status_needs_no_rule),

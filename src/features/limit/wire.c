@@ -161,6 +161,10 @@ void tl_limit_decide(tl_limit_check *check, const tl_limit_outcome *outcome, int
         decision->reset_after_ms = TL_MAX(decision->reset_after_ms, life_ms);
     }
     decision->reset_after_ms = TL_MAX(decision->reset_after_ms, decision->retry_after_ms);
+
+    /* The room was read before the lockout that a refused take starts. */
+    if (!decision->allowed && check->lockout_ms > 0 && check->action == TL_LIMIT_TAKE)
+        decision->remaining = 0;
 }
 
 static void read_long_form(const tl_limit_check *check, tl_unpack *result,
