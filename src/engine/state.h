@@ -296,7 +296,7 @@ struct tl_engine {
 
     tl_batch *batches; /* unfinished, oldest first */
     size_t parked;     /* how many of those are parked */
-    bool is_costly;    /* the ops of the latest took the server longer than their callers */
+    bool is_costly;    /* the last one sent gives the server more work than it gave its callers */
     uint64_t pass;     /* counts the passes over them, each of which sends what can go */
     tl_batch *spares;
     size_t spare_count;

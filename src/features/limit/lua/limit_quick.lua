@@ -5,7 +5,7 @@
 --   the value's new *head*, which overwrites the start of the old value and leaves the rest;
 --   how long the key must last. A key that exists does so already, and needs no new expiry.
 --
--- `value` is the key's value, false if there is none, or a head that the same batch has made.
+-- `value` is the key's value, or false if there is none. `amount` is the cost of all the takes.
 --
 -- For any other take it gives nothing, and limit_try.lua decides. The codes and the entries are
 -- those of limit_sliding.lua (1) and limit_window.lua (2, and 5 for a calendar).
