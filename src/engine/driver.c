@@ -112,6 +112,8 @@ static void send_ops(tl_driver *driver, tl_op *arrivals)
     if (arrivals && crowded != driver->crowded)
         driver->crowded = crowded;
     tl_engine_send(driver->engine, arrivals);
+    if (driver->is_costly != driver->engine->is_costly)
+        driver->is_costly = driver->engine->is_costly;
     wake_sleepers(&driver->sleepers);
 }
 
@@ -394,7 +396,6 @@ static void take_turn(tl_driver *driver, bool has_yielded)
     if (!(is_due || fill_round) || !start_driving(driver))
         return;
     watch(driver, -1);
-    fill_round &= engine->is_costly;
     is_due &= tl_engine_is_idle(engine) || tl_engine_has_room(engine);
     bool happened = has_yielded && !tl_engine_is_idle(engine) && receive(driver, 0);
     if (driver->inbox && (is_due || (fill_round && tl_engine_has_room(engine)))) {
@@ -404,7 +405,8 @@ static void take_turn(tl_driver *driver, bool has_yielded)
     } else if (happened && !tl_engine_is_idle(engine)) {
         send_ops(driver, NULL);
     }
-    tl_spin_policy_update(&driver->spinning, engine->round_trip, TL_MAX(engine->active, spinners));
+    if (happened)
+        tl_spin_policy_update(&driver->spinning, engine->round_trip, spinners);
     driver->role = NOBODY;
 }
 
@@ -425,7 +427,7 @@ void tl_driver_run(tl_driver *driver, tl_op *op)
 {
     op->finish = answer_caller;
     atomic_init(&op->progress, PENDING);
-    if (op->weight > 1)
+    if (driver->is_costly)
         driver->unsent++;
     put_in_inbox(driver, op);
 

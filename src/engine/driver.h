@@ -34,8 +34,9 @@ typedef struct tl_driver {
     int watched; /* the driver's own: the socket that is in that set, or -1 */
 
     alignas(TL_CACHE_LINE) _Atomic(tl_op *) inbox; /* newest first */
-    atomic_uint spinners; /* blocked callers that take turns; the last to stop finds a driver */
-    atomic_uint unsent;   /* about how many blocking ops in the inbox may be costly */
+    atomic_uint spinners;  /* blocked callers that take turns; the last to stop finds a driver */
+    atomic_uint unsent;    /* about how many blocking ops are in the inbox, while they are costly */
+    atomic_bool is_costly; /* a copy of the engine's */
 
     alignas(TL_CACHE_LINE) atomic_uint role; /* who is driving */
     atomic_bool listening;                   /* the driver is asleep, and wants to hear of ops */
