@@ -80,6 +80,10 @@ static void *run(void *argument)
     for (;;) {
         unsigned wake_ups_seen = wake_ups;
         tl_client_lock(client);
+
+        /* It keeps to the time that it was woken for, even if that timer has been stopped since.
+         * Otherwise each of a series of brief timers would have to wake it. */
+        tl_time planned = timers->wakes_at > tl_now() ? timers->wakes_at : TL_NEVER;
         timers->wakes_at = 0;
         if (alerts_seen != alerts) {
             alerts_seen = alerts;
@@ -90,7 +94,8 @@ static void *run(void *argument)
             disarm(timers, timer);
             timer->fire(timer->context);
         }
-        tl_time due = timers->wakes_at = timers->soonest ? timers->soonest->due : TL_NEVER;
+        tl_time due = timers->wakes_at =
+            timers->soonest ? TL_MIN(timers->soonest->due, planned) : planned;
         bool stopping = timers->stopping;
         tl_client_unlock(client);
         if (stopping)
