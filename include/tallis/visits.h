@@ -207,7 +207,8 @@ TALLIS_API tallis_status tallis_visits_import_open(tallis_client *client, const 
 TALLIS_API tallis_status tallis_visits_import_write(tallis_visits_import *import, const void *data,
                                                     size_t size, tallis_error *error);
 
-/* Counts the whole lines so far, for a log that is still being written. */
+/* Counts the whole lines so far, for a log that is still being written. The last few wait for more
+ * if they may be ones that the site has counted. */
 TALLIS_API tallis_status tallis_visits_import_flush(tallis_visits_import *import,
                                                     tallis_error *error);
 

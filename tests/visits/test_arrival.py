@@ -3,6 +3,7 @@
 import base64
 import json
 import pathlib
+import time
 
 import pytest
 
@@ -120,6 +121,19 @@ def test_parts_that_are_joined_in_a_counted_busy_hour(site):
 def test_a_page_that_is_loaded_twice_in_a_second_counts_twice(site):
     page = [Line("10.0.0.1", MAY_17 + 1, f"/{i}.png") for i in range(20)]
     assert site.load(make(1) + page + page + make(9, start=MAY_17 + 2))["counted"] == 50
+
+
+@pytest.mark.parametrize(
+    "form", ["1431857103.{:03}", "1431857103{:03}", "2015-05-17T10:05:03.{:03}Z"]
+)
+def test_a_repeat_within_a_second_shows_where_times_have_fractions(site, form):
+    lines = [f'1.2.3.4 - - [{form.format(i)}] "GET /{i}" 200 5\n' for i in range(90)]
+    assert site.load("".join(lines[:50] + lines[40:]))["counted"] == 90
+
+
+def test_a_repeat_of_part_of_an_earlier_second(site):
+    lines = [Line("10.0.0.1", MAY_17 + i // 20, f"/{i}") for i in range(100)]
+    assert site.load(lines + lines[45:55])["counted"] == 100
 
 
 @pytest.mark.parametrize("size", [2, 3, 5])
@@ -262,12 +276,12 @@ def old_logs():
     ]
 
 
-@pytest.fixture
-def old_site(server, site):
+def restore(server, site, file, lines):
+    """Makes the site what release 0.2.0 stored of these lines, in their first three hours."""
     site.tallis("visits", "add", "site", "ada")
     [settings] = server.names("tallis:visits:{*")
     server.call("DEL", *stored(server))
-    dump = json.loads(pathlib.Path(__file__).with_name("stored_by_0.2.0.json").read_text())
+    dump = json.loads(pathlib.Path(__file__).with_name(file).read_text())
     for role, fields in dump.items():
         name = settings.replace("tallis:visits:", f"tallis:{role}:")
         for field, value in fields.items():
@@ -279,9 +293,45 @@ def old_site(server, site):
                 )
     for hour in range(3):
         role = f"tallis:visits:visitors:2015-05-17T0{hour}:00+00:00:"
-        clients = {x.client for x in sum(old_logs(), []) if (x.at - MAY_17) // HOUR == hour}
+        clients = {x.client for x in lines if (x.at - MAY_17) // HOUR == hour}
         server.call("PFADD", settings.replace("tallis:visits:", role), *clients)
     return site
+
+
+@pytest.fixture
+def old_site(server, site):
+    return restore(server, site, "stored_by_0.2.0.json", sum(old_logs(), []))
+
+
+def test_a_log_that_release_0_2_0_got_from_restarts_of_tail(server, site):
+    """It counted lines 0 to 100, 90 to 200 and 195 to 250, and so 15 of them twice."""
+    lines = make(300, span=3 * HOUR)
+    restore(server, site, "tails_stored_by_0.2.0.json", lines[:250])
+    assert [site.load(lines)["counted"] for _ in range(2)] == [50, 0]
+
+
+def test_a_pause_after_a_line_with_which_a_log_of_release_0_2_0_starts(old_site, tallis):
+    _, short, _, _ = old_logs()
+    pipe = tallis.start("visits", "import", "site", "-")
+    before = old_site.total()
+    pipe.write(text(make(20, seed=7, start=MAY_17 - DAY, span=HOUR) + short[:1]))
+    wait_until(lambda: old_site.total() >= before + 20, "the lines before it")
+    pipe.write(text(make(50, seed=6, span=HOUR)))
+    assert pipe.finish().stdout == "71\n"
+
+
+def test_a_pause_does_not_change_what_release_0_2_0_is_taken_to_have(old_site, tallis):
+    long, _, _, _ = old_logs()
+    other = make(90, seed=6, span=3 * HOUR)
+    pipe = tallis.start("visits", "import", "site", "-")
+    before = old_site.total()
+    pipe.write(text(other[:40] + [long[660]._replace(path="/new")]))
+    wait_until(lambda: old_site.total() >= before + 40, "the lines before a regular's")
+    pipe.write(text(other[40:60]))
+    wait_until(lambda: old_site.total() == before + 61, "the lines after it")
+    pipe.write(text(long[990:]))
+    assert "0.2.0" in pipe.finish(2).stderr
+    assert old_site.total() == before + 61
 
 
 def test_logs_that_release_0_2_0_counted_are_not_counted_again(old_site):
@@ -293,6 +343,19 @@ def test_logs_that_release_0_2_0_counted_are_not_counted_again(old_site):
     assert old_site.load(long[-10:] + more)["counted"] == 0
     old_site.load(failed)
     assert old_site.views("hour") == views(long + short + cut + failed + more, "hour")
+
+
+def test_a_log_of_release_0_2_0_after_its_own_start(old_site):
+    long, short, _, _ = old_logs()
+    assert old_site.load(long[:50] + long + short[:1] + short)["counted"] == 1
+
+
+@pytest.mark.builds("tsan")
+def test_a_log_of_release_0_2_0_far_into_a_long_file(old_site, tallis, tmp_path):
+    long, _, _, _ = old_logs()
+    later = make(30000, seed=5, start=int(time.time()) + 2 * DAY)
+    (tmp_path / "log").write_text(text(later[:20000] + long + later[20000:]))
+    assert tallis("visits", "import", "site", tmp_path / "log").stdout == "30000\n"
 
 
 def test_a_log_that_parts_from_one_of_release_0_2_0(old_site):
@@ -311,6 +374,7 @@ def test_the_tail_of_a_log_of_release_0_2_0(old_site):
     for earlier in (more, short, make(9, seed=6, span=HOUR)):
         for tail in (long[-1:], long[-2:] + more, long[700:]):
             assert "0.2.0" in refusal(old_site, earlier + tail)
+    assert "0.2.0" in refusal(old_site, more[5:20] + long[-1:] + more[20:])
     assert old_site.load(long)["counted"] == 0
     assert old_site.load(long[-100:] + more)["counted"] == 50
 

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from support import Single, wait_until
+from support import Fault, Single, wait_until
 from visits.logs import DAY, MAY_17, Site, assert_exact, make, text
 
 LINES = make(600)
@@ -82,6 +82,21 @@ def test_rotation_beside_a_cron_import(server, tallis, log, how):
     await_all(tallis, log)
     assert stop(follower) + by_cron == log.written
     assert_exact(Site(tallis), server, LINES[: log.written])
+
+
+@pytest.mark.builds("tsan")
+def test_a_long_log_that_is_truncated_while_it_is_read(server, proxy, tallis, log):
+    """The follower's first batch is kept waiting, with most of the file still to be read."""
+    lines = make(300000, seed=2)
+    log.path.write_text(text(lines))
+    proxy.inject(Fault.STALL, b"visits:fingerprints")
+    follower = follow(tallis, log, server=proxy.url(timeout="1s"))
+    proxy.wait_for(Fault.STALL)
+    log.rotate("copytruncate")
+    log.add(100)
+    wait_until(lambda: Site(tallis).total() >= 300100, "every line")
+    stop(follower)
+    assert Site(tallis).total() == 300100
 
 
 def test_a_renamed_log_is_read_until_the_server_leaves_it(server, tallis, log):

@@ -3,6 +3,7 @@
 import concurrent.futures
 import gzip
 import os
+import random
 import signal
 import time
 
@@ -193,6 +194,20 @@ def test_a_log_that_two_threads_read_counts_as_on_one(tmp_path, server, site, ta
     assert (totals["counted"], totals["excluded"]["assets"]) == (24000, 24000)
     assert (totals["unreadable"], totals["first_unreadable_line"]) == (1, 40001)
     assert_exact(site, server, lines + make(1, seed=2))
+
+
+def test_a_long_untidy_file_counts_as_it_does_from_a_pipe(tmp_path, server, tallis):
+    """A file's spans start at fixed places, whatever lies there."""
+    chance = random.Random(1)
+    ends = ["\n", "\r\n", "\r", "\0\0", " \n\n", "x" * 300 + "\n"]
+    rows = [str(line).strip() + chance.choice(ends) for line in make(30000)]
+    rows[15000:18000] = [row.strip() + "\r" for row in rows[15000:18000]]
+    rows[20000:20000] = ["y" * 300000 + "\n"]
+    (tmp_path / "log").write_bytes("".join(rows).encode())
+    totals = tallis("visits", "import", "file", tmp_path / "log", "--json").json
+    assert (totals["counted"], totals["unreadable"]) == (30000, 1)
+    assert Site(tallis, "pipe").load("".join(rows)) == totals
+    assert Site(tallis, "file").load("".join(rows))["counted"] == 0
 
 
 @pytest.mark.builds("asan", "tsan")

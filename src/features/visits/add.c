@@ -173,7 +173,8 @@ static tallis_status read_when(const tallis_visits_options *options, const tl_zo
 {
     if (options->time && options->time_s != 0)
         return tl_fail(error, TALLIS_INVALID, "give `time` or `time_s`, not both");
-    *when = (tl_when){options->time_s != 0 ? TL_WHEN_UTC : TL_WHEN_NOW, options->time_s};
+    *when = (tl_when){.form = options->time_s != 0 ? TL_WHEN_UTC : TL_WHEN_NOW,
+                      .time_s = options->time_s};
     tallis_status status = options->time ? tl_when_parse(options->time, when, error) : TALLIS_OK;
     if (status != TALLIS_OK)
         return status;

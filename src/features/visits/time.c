@@ -171,11 +171,22 @@ static inline size_t count_digits(tl_slice text, size_t from)
     return end - from;
 }
 
-static inline void skip_fraction(tl_slice *text, char point)
+/* The millionths that some digits stand for after a decimal point. */
+static inline uint32_t read_micros(const char *digits, size_t count)
+{
+    uint32_t micros = 0;
+    for (size_t i = 0; count > 0 && i < 6; i++)
+        micros = micros * 10 + (i < count ? (uint32_t)(digits[i] - '0') : 0);
+    return micros;
+}
+
+static inline uint32_t take_fraction(tl_slice *text, char point)
 {
     size_t digits = text->size > 0 && text->data[0] == point ? count_digits(*text, 1) : 0;
-    if (digits > 0)
-        *text = (tl_slice){text->data + 1 + digits, text->size - 1 - digits};
+    if (digits == 0)
+        return 0;
+    *text = (tl_slice){text->data + 1 + digits, text->size - 1 - digits};
+    return read_micros(text->data - digits, digits);
 }
 
 /* hh:mm[:ss[.fraction]], as clock_seconds() gives it. */
@@ -185,8 +196,8 @@ static int take_clock(tl_slice *text)
     int minutes = take_field(text, ":", 2);
     int seconds = take_field(text, ":", 2);
     if (seconds >= 0) {
-        skip_fraction(text, '.');
-        skip_fraction(text, ',');
+        take_fraction(text, '.');
+        take_fraction(text, ',');
     }
     return clock_seconds(hours, minutes, TL_MAX(seconds, 0));
 }
@@ -219,11 +230,13 @@ static bool take_unix_time(tl_slice *text, tl_when *when)
     size_t digits = count_digits(*text, 0);
     if (digits < 9 || digits > 19 || digits % 3 == 2)
         return false;
-    *when = (tl_when){.form = TL_WHEN_UTC};
-    for (size_t i = 0; i < 9 + digits % 3; i++)
+    size_t whole = 9 + digits % 3;
+    *when =
+        (tl_when){.form = TL_WHEN_UTC, .micros = read_micros(text->data + whole, digits - whole)};
+    for (size_t i = 0; i < whole; i++)
         when->time_s = when->time_s * 10 + (text->data[i] - '0');
     *text = (tl_slice){text->data + digits, text->size - digits};
-    skip_fraction(text, '.');
+    when->micros += take_fraction(text, '.');
     return true;
 }
 
@@ -245,7 +258,7 @@ bool tl_log_time_take_new(tl_time_memo *memo, tl_slice *text, tl_when *when)
 
     tl_slice rest = {clock + clock_size, text->size - memo->date_size - clock_size};
     int offset_s;
-    skip_fraction(&rest, '.');
+    when->micros = take_fraction(&rest, '.');
     when->form = take_offset(&rest, &offset_s) ? TL_WHEN_UTC : TL_WHEN_LOCAL;
     when->time_s = memo->midnight_s + seconds - offset_s;
     if (!tl_time_is_valid(when->time_s))
@@ -268,7 +281,8 @@ static bool parse_iso(tl_slice text, tl_when *when)
     tl_date date = take_date(&text);
     if (!tl_date_is_valid(date))
         return false;
-    *when = (tl_when){TL_WHEN_LOCAL_DATE, (int64_t)tl_day_of_date(date) * TL_DAY_S};
+    *when =
+        (tl_when){.form = TL_WHEN_LOCAL_DATE, .time_s = (int64_t)tl_day_of_date(date) * TL_DAY_S};
     if (text.size == 0)
         return true;
     int seconds = tl_slice_skip(&text, "T") || tl_slice_skip(&text, " ") ? take_clock(&text) : -1;

@@ -46,7 +46,8 @@ typedef struct tl_when {
         TL_WHEN_LOCAL,
         TL_WHEN_LOCAL_DATE
     } form;
-    int64_t time_s; /* for the local forms, as if the zone were UTC */
+    uint32_t micros; /* of a log's time, past its second */
+    int64_t time_s;  /* for the local forms, as if the zone were UTC */
 } tl_when;
 
 /* The latest time in a log. The next nearly always has its date, and is often the same. Start with

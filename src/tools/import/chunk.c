@@ -167,6 +167,7 @@ void tl_chunk_digest(tl_chunk *chunk, tl_slice text, const tl_chunk_rules *rules
         if (!digest)
             break;
         *digest = (tl_digest){.time_s = view.when.time_s,
+                              .micros = view.when.micros,
                               .visitor = tl_cell_of_hash(view.visitor.hash),
                               .index = index,
                               .count = view.count,

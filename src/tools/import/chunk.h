@@ -25,6 +25,7 @@ typedef uint32_t tl_fingerprint;
 typedef struct tl_digest {
     int64_t time_s;
     uint64_t request; /* a hash of all but the time */
+    uint32_t micros;
     tl_fingerprint fingerprint;
     tl_cell visitor;
     uint32_t index; /* among the chunk's lines */

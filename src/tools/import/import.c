@@ -48,7 +48,7 @@ static tallis_status start_writing(tallis_visits_import *import, tallis_error *e
 {
     tallis_status status = make_plan(import, error);
     if (status == TALLIS_OK) {
-        status = tl_unsampled_check(&import->store, import->old_logs != NULL, &import->window,
+        status = tl_unsampled_check(&import->store, import->old_logs, &import->window,
                                     &import->plan, error);
         if (status == TALLIS_INVALID)
             tl_store_write(&import->store, &import->window, &import->plan, NULL);
@@ -159,6 +159,7 @@ TL_HOT void add_line(tallis_visits_import *import, const tl_digest *digest, int6
 
     size_t line = window->count++;
     int64_t step_s = time_s - import->latest_time_s;
+    step_s -= (step_s == 0) & (digest->micros < import->latest_micros);
     window->fingerprints[line] = digest->fingerprint;
     window->lines[line] = (tl_line_summary){
         .visitor = digest->visitor,
@@ -169,6 +170,7 @@ TL_HOT void add_line(tallis_visits_import *import, const tl_digest *digest, int6
     note_request(import, line, digest->request, (uint32_t)time_s);
     import->ordered_lines = step_s < -TL_TIME_JUMP_S ? 0 : import->ordered_lines + 1;
     import->latest_time_s = time_s;
+    import->latest_micros = digest->micros;
     import->totals.lines++;
     import->totals.expired += run->is_expired;
     import->unplaced++;

@@ -4,9 +4,14 @@
  * log's random id, the lines' positions in that log, and their fingerprints. Views and segments are
  * written in one step, and only if the hour's segments are still as they were read.
  *
- * An import gathers lines in a *window*. It then reads the segments of their hours (store.c), finds
- * which lines those have (overlap.c), gives the others their positions (plan.c), and writes them.
- * It remembers nothing of the site in between, so after a failure or a race it starts that again.
+ * An import digests its input (chunk.h) and gathers the lines in a *window* (import.c), where those
+ * that the input has had before are marked (repeats.c). It then reads the segments of their hours
+ * (store.c), finds which lines those have (overlap.c), gives the others their positions (plan.c),
+ * and writes them. It remembers nothing of the site in between, so after a failure or a race it
+ * starts that again.
+ *
+ * A flush may end the window at any line. So whatever later lines could show to be wrong is left in
+ * the window until they have come.
  */
 #ifndef TL_IMPORT_IMPORT_H
 #define TL_IMPORT_IMPORT_H
@@ -157,10 +162,12 @@ enum {
 /* What the window keeps of a line besides its fingerprint. */
 typedef struct tl_line_summary {
     tl_cell visitor;
-    uint8_t request;        /* a hash of all but the time */
-    int8_t step_s;          /* from the time of the line before, as far as that fits */
+    uint8_t request; /* a hash of all but the time */
+    int8_t
+        step_s; /* from the time of the line before, as far as that fits; -1 for a fraction back */
     uint8_t copies;         /* a sum of tl_request_copies */
     bool is_counted : 1;    /* by release 0.2.0, so it lacks only its fingerprint */
+    bool goes_on : 1;       /* from a known line, with no break in time; see unsampled.c */
     bool is_repeat : 1;     /* of an earlier line of the input */
     bool follows_order : 1; /* the lines before it are in order of time */
 } tl_line_summary;
@@ -306,6 +313,14 @@ typedef struct tl_plan {
 tallis_status tl_plan_make(const tl_window *window, const tl_hour_record *records, size_t count,
                            tl_plan *plan, tallis_error *error);
 void tl_plan_add(tl_plan *plan, tl_placement placement);
+
+/* Has the lines from this one on wait for the next plan. */
+static inline void tl_plan_defer(tl_plan *plan, size_t line)
+{
+    plan->end = TL_MIN(plan->end, line);
+    plan->keep = TL_MIN(plan->keep, line);
+}
+
 void tl_plan_free(tl_plan *plan);
 
 /* Where the segments of `hours` hours may become sparse, once the plan is carried out. */
@@ -375,8 +390,12 @@ tallis_status tl_old_logs_open(tl_store *store, tl_old_logs **logs, tallis_error
 /* Takes each line of the input before the window does. Release 0.2.0 counted the line if the order
  * of its hour is below *limit. This may correct what it said of the window's earlier lines. After a
  * failure of the server, the same line may be given again. */
-tallis_status tl_old_logs_take(tl_old_logs *logs, tl_slice line, tl_window *window, int64_t *limit,
+tallis_status tl_old_logs_take(tl_old_logs *logs, tl_slice text, tl_window *window, int64_t *limit,
                                tallis_error *error);
+
+/* The first of the window's lines that may yet turn out not to be that release's, or their count.
+ */
+size_t tl_old_logs_first_doubtful(const tl_old_logs *logs, const tl_window *window);
 
 /* Whether lines that all come after this time may be kept from tl_old_logs_take(). */
 bool tl_old_logs_end_before(const tl_old_logs *logs, int64_t time_s);
@@ -387,7 +406,7 @@ void tl_old_logs_free(tl_old_logs *logs); /* accepts NULL */
  * has the plan wait for more (unsampled.c). After a refusal the plan has only lines that are
  * counted already, and is still worth carrying out. TALLIS_CONFLICT means that the window must be
  * placed again. */
-tallis_status tl_unsampled_check(tl_store *store, bool has_old_logs, const tl_window *window,
+tallis_status tl_unsampled_check(tl_store *store, const tl_old_logs *old_logs, tl_window *window,
                                  tl_plan *plan, tallis_error *error);
 
 /* The import (import.c). Unlike the public calls, these do not look at the cancel token before they
@@ -421,6 +440,7 @@ struct tallis_visits_import {
     int64_t local_offset_s;
     int64_t first_time_s;
     int64_t latest_time_s;
+    uint32_t latest_micros;
     size_t ordered_lines; /* since the time last jumped back */
     tl_hour_span hour;    /* of the window's last run */
 
@@ -447,7 +467,7 @@ bool tl_import_can_take(const tallis_visits_import *import, const tl_chunk *chun
 tallis_status tl_import_take(tallis_visits_import *import, const tl_chunk *chunk,
                              tallis_error *error);
 
-tallis_status tl_import_write(tallis_visits_import *import, tl_slice piece, tallis_error *error);
+tallis_status tl_import_write(tallis_visits_import *import, tl_slice text, tallis_error *error);
 tallis_status tl_import_flush(tallis_visits_import *import, tallis_error *error);
 tallis_status tl_import_finish(tallis_visits_import *import, tallis_error *error);
 

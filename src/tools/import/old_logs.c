@@ -18,6 +18,7 @@ enum {
     MARKS_PER_DOUBLING = 512, /* of the position, until they are GAP_MAX apart */
     GAP_MAX = 1 << 15,
     CLIENT_MAX = 255,
+    FOLLOWED_MAX = 4, /* families at once, as where `tail` was restarted and read lines again */
     TIME_SIZE = sizeof "17/May/2015:10:05:03 +0000" - 1
 };
 
@@ -42,14 +43,9 @@ typedef struct family {
     uint64_t seen; /* a bit for each of its first logs that the input has had in full */
 } family;
 
-struct tl_old_logs {
-    tl_store *store;
-    tl_time_memo time;
-    tl_buffer families; /* in order of name */
-    int64_t upgraded_s; /* that release counted nothing later */
-
-    /* The family that the input is following, or NULL. */
-    family *followed;
+/* A family that the input agrees with so far. */
+typedef struct following {
+    family *family;
     old_log *logs;
     size_t log_count;
     uint64_t chain;
@@ -57,6 +53,16 @@ struct tl_old_logs {
     int64_t marked;     /* the position of the last mark that agreed */
     size_t mark_count;  /* up to there */
     int64_t first_line; /* the number that the first line has in the window */
+} following;
+
+struct tl_old_logs {
+    tl_store *store;
+    tl_time_memo time;
+    tl_buffer families;               /* in order of name */
+    int64_t upgraded_s;               /* that release counted nothing later */
+    following followed[FOLLOWED_MAX]; /* in the order in which they started */
+    size_t followed_count;
+    int64_t ended_at; /* the number of the line after the latest log that agreed to its end */
 };
 
 /* Reading a line */
@@ -159,7 +165,7 @@ static bool read_line(tl_time_memo *memo, tl_slice line, tl_slice *client, tl_wh
 typedef struct logs_op {
     tl_op op;
     tl_old_logs *logs;
-    const family *family; /* NULL to list them all */
+    following *wanted; /* NULL to list the families */
 } logs_op;
 
 static const char hex_digits[] = "0123456789abcdef";
@@ -170,9 +176,9 @@ static void logs_encode(const tl_group *group, tl_request *request)
     tl_site_declare(request, &read->op, TL_SITE_KEY_LOGS);
     tl_site_declare(request, &read->op, TL_SITE_KEY_SETTINGS);
     char name[16];
-    for (size_t i = 0; read->family && i < sizeof name; i++)
-        name[i] = hex_digits[read->family->name >> (60 - 4 * i) & 0xf];
-    if (read->family)
+    for (size_t i = 0; read->wanted && i < sizeof name; i++)
+        name[i] = hex_digits[read->wanted->family->name >> (60 - 4 * i) & 0xf];
+    if (read->wanted)
         tl_pack_bytes(&request->args, (tl_slice){name, sizeof name});
     else
         tl_pack_bool(&request->args, false);
@@ -212,31 +218,27 @@ static bool parse_progress(tl_slice text, old_log *log)
     return true;
 }
 
-static void stop_following(tl_old_logs *logs)
+static void drop_logs(following *one)
 {
-    for (size_t i = 0; i < logs->log_count; i++)
-        tl_buffer_free(&logs->logs[i].marks);
-    free(logs->logs);
-    logs->logs = NULL;
-    logs->log_count = 0;
-    logs->followed = NULL;
+    for (size_t i = 0; i < one->log_count; i++)
+        tl_buffer_free(&one->logs[i].marks);
+    free(one->logs);
 }
 
 static bool take_logs(logs_op *read, tl_unpack *result)
 {
-    tl_old_logs *logs = read->logs;
+    following *logs = read->wanted;
     size_t count = tl_unpack_array(result);
     logs->logs = calloc(count + 1, sizeof *logs->logs);
     while (logs->logs && logs->log_count < count) {
-        size_t index = logs->log_count++;
-        old_log *log = &logs->logs[index];
+        old_log *log = &logs->logs[logs->log_count++];
         tl_unpack_array(result);
         if (!parse_progress(tl_unpack_bytes(result), log))
             tl_op_fail(&read->op, TALLIS_WRONG_TYPE,
                        "the record of the logs of site '%.*s' is damaged",
                        TL_SHOW_NAME(tl_op_name(&read->op)));
         tl_buffer_put(&log->marks, tl_unpack_bytes(result));
-        log->agrees = index >= 64 || (read->family->seen >> index & 1) == 0;
+        log->agrees = true;
         if (log->marks.failed)
             return false;
     }
@@ -246,7 +248,7 @@ static bool take_logs(logs_op *read, tl_unpack *result)
 static void logs_decode(const tl_group *group, tl_unpack *result)
 {
     logs_op *read = (logs_op *)group->first;
-    if (!(read->family ? take_logs(read, result) : take_families(read->logs, result)))
+    if (!(read->wanted ? take_logs(read, result) : take_families(read->logs, result)))
         tl_op_fail_memory(&read->op);
 }
 
@@ -257,14 +259,14 @@ static const tl_kind logs_kind = {.size = sizeof(logs_op),
                                   .encode = logs_encode,
                                   .decode = logs_decode};
 
-static tallis_status read_record(tl_old_logs *logs, const family *wanted, tallis_error *error)
+static tallis_status read_record(tl_old_logs *logs, following *wanted, tallis_error *error)
 {
     tallis_status status;
     logs_op *read = tl_store_op(logs->store, &logs_kind, &status, error);
     if (!read)
         return status;
     read->logs = logs;
-    read->family = wanted;
+    read->wanted = wanted;
     return tl_call_done(&read->op, error);
 }
 
@@ -295,7 +297,8 @@ void tl_old_logs_free(tl_old_logs *logs)
 {
     if (!logs)
         return;
-    stop_following(logs);
+    for (size_t i = 0; i < logs->followed_count; i++)
+        drop_logs(&logs->followed[i]);
     tl_buffer_free(&logs->families);
     free(logs);
 }
@@ -318,52 +321,70 @@ static bool mark_agrees(const old_log *log, size_t index, uint64_t digest, bool 
            memcmp(log->marks.data + index * MARK_SIZE, mark, MARK_SIZE >> is_open) == 0;
 }
 
-/* Takes the family's next line, and returns whether any of its logs still agrees. */
-static bool step(tl_old_logs *logs, uint64_t head, tl_slice line, bool is_open, int64_t *limit)
+typedef enum outcome {
+    AGREES,
+    HAS_ENDED, /* with this line, which agrees */
+    HAS_PARTED
+} outcome;
+
+/* A line as that release read it. */
+typedef struct old_line {
+    tl_slice text;
+    uint64_t client_hash;
+    int64_t time_s;
+    bool is_open;
+} old_line;
+
+static uint64_t head_of(uint64_t chain, const old_line *line)
 {
-    logs->chain = mix(head, hash_line(line));
-    uint64_t digest = (head & HIGH_HALF) | (logs->chain & ~HIGH_HALF);
-    bool has_mark = ++logs->position == logs->marked + gap_after(logs->marked);
-    bool any_agrees = false;
-    bool has_ended = false;
-    for (size_t i = 0; i < logs->log_count; i++) {
-        old_log *log = &logs->logs[i];
-        uint64_t compared = is_open || log->is_open ? HIGH_HALF : UINT64_MAX;
-        if (logs->position == log->end)
-            log->agrees &= ((digest ^ log->digest) & compared) == 0;
-        else if (has_mark)
-            log->agrees &= mark_agrees(log, logs->mark_count, digest, is_open);
-        if (!log->agrees)
-            continue;
-        any_agrees = true;
-        *limit = TL_MAX(*limit, logs->position <= log->done ? INT64_MAX : log->cursor);
-        if (logs->position == log->end) {
-            logs->followed->seen |= i < 64 ? UINT64_C(1) << i : 0;
-            has_ended = true;
-        }
-    }
-    if (any_agrees && has_mark) {
-        logs->marked = logs->position;
-        logs->mark_count++;
-    }
-    if (has_ended)
-        stop_following(logs);
-    return any_agrees;
+    return mix(mix(chain, line->client_hash), (uint64_t)line->time_s);
 }
 
-/* The input has parted from the family. What they shared is a coincidence unless it is distinctive.
- */
-static tallis_status part(tl_old_logs *logs, tl_window *window, tallis_error *error)
+/* Takes the family's next line. */
+static outcome step(following *one, const old_line *line, int64_t *limit)
 {
-    stop_following(logs);
-    size_t start = (size_t)(logs->first_line - window->base);
-    if (logs->first_line >= window->base &&
-        !tl_window_is_distinctive(window, start, window->count)) {
-        for (size_t line = start; line < window->count; line++) {
+    uint64_t head = head_of(one->chain, line);
+    one->chain = mix(head, hash_line(line->text));
+    uint64_t digest = (head & HIGH_HALF) | (one->chain & ~HIGH_HALF);
+    bool has_mark = ++one->position == one->marked + gap_after(one->marked);
+    outcome result = HAS_PARTED;
+    for (size_t i = 0; i < one->log_count; i++) {
+        old_log *log = &one->logs[i];
+        uint64_t bit = i < 64 ? UINT64_C(1) << i : 0;
+        log->agrees &= (one->family->seen & bit) == 0;
+        uint64_t compared = line->is_open || log->is_open ? HIGH_HALF : UINT64_MAX;
+        if (one->position == log->end)
+            log->agrees &= ((digest ^ log->digest) & compared) == 0;
+        else if (has_mark)
+            log->agrees &= mark_agrees(log, one->mark_count, digest, line->is_open);
+        if (!log->agrees)
+            continue;
+        *limit = TL_MAX(*limit, one->position <= log->done ? INT64_MAX : log->cursor);
+        result = one->position == log->end || result == HAS_ENDED ? HAS_ENDED : AGREES;
+        if (one->position == log->end)
+            one->family->seen |= bit;
+    }
+    if (result == AGREES && has_mark) {
+        one->marked = one->position;
+        one->mark_count++;
+    }
+    return result;
+}
+
+/* The input has parted from the earliest family. What they shared is a coincidence unless it is
+ * distinctive, but lines that another family has are counted in any case. */
+static tallis_status part(const tl_old_logs *logs, tl_window *window, tallis_error *error)
+{
+    const following *one = logs->followed;
+    int64_t start = one->first_line - window->base;
+    if (start >= 0 && !tl_window_is_distinctive(window, (size_t)start, window->count)) {
+        int64_t end =
+            logs->followed_count > 1 ? one[1].first_line - window->base : (int64_t)window->count;
+        for (int64_t line = TL_MAX(start, logs->ended_at - window->base); line < end; line++) {
             window->lines[line].is_counted = false;
             window->old_visitors[line].rank = 0;
         }
-    } else if (logs->position > logs->marked + 1) {
+    } else if (one->position > one->marked + 1) {
         return tl_fail(error, TALLIS_INVALID,
                        "it starts like a log that Tallis 0.2.0 counted and then differs, at a line "
                        "that cannot be told; import each log whole and by itself");
@@ -371,43 +392,67 @@ static tallis_status part(tl_old_logs *logs, tl_window *window, tallis_error *er
     return TALLIS_OK;
 }
 
+/* Starts to follow the family that has this first line, if there is one. */
+static tallis_status look_up(tl_old_logs *logs, const old_line *line, int64_t number,
+                             tallis_error *error)
+{
+    const family wanted = {.name = head_of(0, line)};
+    family *found = bsearch(&wanted, logs->families.data, logs->families.size / sizeof(family),
+                            sizeof(family), compare_families);
+    if (!found || logs->followed_count == FOLLOWED_MAX)
+        return TALLIS_OK;
+    following *next = &logs->followed[logs->followed_count];
+    *next = (following){.family = found, .first_line = number};
+    tallis_status status = read_record(logs, next, error);
+    if (status == TALLIS_OK)
+        logs->followed_count++;
+    else
+        drop_logs(next);
+    return status;
+}
+
+size_t tl_old_logs_first_doubtful(const tl_old_logs *logs, const tl_window *window)
+{
+    int64_t start = logs->followed[0].first_line - window->base;
+    bool is_doubtful = logs->followed_count > 0 && start >= 0 &&
+                       tl_window_may_wait(window, (size_t)start, window->count) &&
+                       !tl_window_is_distinctive(window, (size_t)start, window->count);
+    return is_doubtful ? (size_t)start : window->count;
+}
+
 /* The day allows for a time with no offset, and for a clock that was wrong. */
 bool tl_old_logs_end_before(const tl_old_logs *logs, int64_t time_s)
 {
-    return !logs->followed && logs->upgraded_s + TL_DAY_S < time_s;
+    return logs->followed_count == 0 && logs->upgraded_s + TL_DAY_S < time_s;
 }
 
-tallis_status tl_old_logs_take(tl_old_logs *logs, tl_slice line, tl_window *window, int64_t *limit,
+tallis_status tl_old_logs_take(tl_old_logs *logs, tl_slice text, tl_window *window, int64_t *limit,
                                tallis_error *error)
 {
     tl_slice client;
     tl_when when;
     *limit = 0;
     window->old_visitors[window->count].rank = 0;
-    if (!read_line(&logs->time, line, &client, &when))
+    if (!read_line(&logs->time, text, &client, &when))
         return TALLIS_OK;
-    uint64_t client_hash = tl_id_hash(client);
+    const old_line line = {text, tl_id_hash(client), when.time_s, window->is_open};
     if (when.time_s <= logs->upgraded_s)
-        window->old_visitors[window->count] = tl_cell_of_hash(client_hash);
-    tallis_status status = TALLIS_OK;
-    if (logs->followed) {
-        uint64_t head = mix(mix(logs->chain, client_hash), (uint64_t)when.time_s);
-        if (step(logs, head, line, window->is_open, limit))
-            return TALLIS_OK;
-        status = part(logs, window, error);
-    }
+        window->old_visitors[window->count] = tl_cell_of_hash(line.client_hash);
 
-    const family wanted = {.name = mix(mix(0, client_hash), (uint64_t)when.time_s)};
-    family *found = bsearch(&wanted, logs->families.data, logs->families.size / sizeof(family),
-                            sizeof(family), compare_families);
-    if (status != TALLIS_OK || !found)
-        return status;
-    status = read_record(logs, found, error);
-    logs->followed = found;
-    logs->position = logs->marked = 0;
-    logs->mark_count = 0;
-    logs->first_line = window->base + (int64_t)window->count;
-    if (status != TALLIS_OK || !step(logs, wanted.name, line, window->is_open, limit))
-        stop_following(logs);
+    int64_t number = window->base + (int64_t)window->count;
+    tallis_status status = look_up(logs, &line, number, error);
+    for (size_t i = 0; status == TALLIS_OK && i < logs->followed_count;) {
+        following *one = &logs->followed[i];
+        outcome result = step(one, &line, limit);
+        i += result == AGREES;
+        if (result == AGREES)
+            continue;
+        if (result == HAS_ENDED)
+            logs->ended_at = number + 1;
+        else if (i == 0)
+            status = part(logs, window, error);
+        drop_logs(one);
+        memmove(one, one + 1, (--logs->followed_count - i) * sizeof *one);
+    }
     return status;
 }

@@ -88,6 +88,7 @@ static void set_used(hour_samples *hour, const tl_segment *segment, int64_t from
 {
     size_t end = segment->first_sample + tl_sample_from(segment, to);
     for (size_t i = segment->first_sample + tl_sample_from(segment, from); i < end; i++) {
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): an hour with a segment has flags */
         hour->unused = hour->unused + hour->is_used[i] - is_used;
         hour->is_used[i] = is_used;
     }
@@ -563,9 +564,9 @@ static tallis_status check_scattered(search *s, size_t record_count, tallis_erro
 static void set_past_used(const tl_window *window, const tl_hour_record *record, int64_t end,
                           bool is_used, hour_samples *hour)
 {
+    const tl_segment *last = record->segments + record->count - 1;
     for (size_t i = 0; i < TL_MIN(window->past_count, (size_t)TL_PAST_PLACEMENTS); i++) {
         const tl_placement *past = &window->past[i];
-        const tl_segment *last = record->segments + record->count - 1;
         const tl_segment *segment = tl_record_find(record, past->log, past->offset + past->from);
         for (; segment && segment <= last && segment->log == past->log; segment++)
             set_used(hour, segment, past->offset + past->from, past->offset + TL_MIN(past->to, end),
@@ -573,6 +574,7 @@ static void set_past_used(const tl_window *window, const tl_hour_record *record,
     }
 }
 
+/* The samples of the input's earlier lines are used up. */
 static bool prepare_hour(const tl_window *window, const tl_hour_record *record, hour_samples *hour)
 {
     if (record->count == 0)
@@ -585,6 +587,7 @@ static bool prepare_hour(const tl_window *window, const tl_hour_record *record, 
     return true;
 }
 
+/* Searches again, among only the samples of lines that may be beyond the history's reach. */
 static tallis_status find_far_repeats(search *s, size_t record_count, tallis_error *error)
 {
     const tl_window *window = s->window;

@@ -71,7 +71,7 @@ static tallis_status read_hour(tl_store *store, const tl_hour_record *record, in
 
 typedef struct check {
     tl_store *store;
-    const tl_window *window;
+    tl_window *window;
     tl_plan *plan;
     bool *is_suspect;     /* for each line */
     uint32_t *first_runs; /* for each record, and then for each run: 1 + the hour's next, or 0 */
@@ -119,29 +119,42 @@ static tallis_status mark_suspects(const check *c, bool as_old, tallis_error *er
     return status;
 }
 
-/* Refuses suspect lines unless they go on, with no break in time, from a log that is recognised. In
- * the middle of the input, one alone is a coincidence. The recognised lines before them are still
- * stored, since another host's import may be refused until they are. */
+/* Whether a suspect line is the only one between lines that it fits among in time. That is taken
+ * for a visitor who came back. */
+static bool is_coincidence(const check *c, size_t line)
+{
+    const tl_line_summary *lines = c->window->lines;
+    return line > 0 && line + 1 < c->plan->end && !c->is_suspect[line + 1] &&
+           TL_MIN(lines[line].step_s, lines[line + 1].step_s) >= -TL_TIME_JUMP_S;
+}
+
+/* Refuses suspect lines unless they go on, with no break in time, from a log that is recognised.
+ * The recognised lines before them are still stored, since another host's import may be refused
+ * until they are. */
 static tallis_status check_old_tails(const check *c, tallis_error *error)
 {
     tl_plan *plan = c->plan;
+    tl_line_summary *lines = c->window->lines;
     tallis_status status = mark_suspects(c, true, error);
-    bool goes_on = false;
-    size_t suspects = 0;
     size_t first_new = plan->end;
-    for (size_t line = 0; status == TALLIS_OK && line < plan->end; line++) {
-        int8_t step_s = c->window->lines[line].step_s;
+    for (size_t line = c->window->has_context; status == TALLIS_OK && line < plan->end; line++) {
         first_new = is_new(c, line) ? TL_MIN(first_new, line) : first_new;
-        goes_on = !is_new(c, line) || (goes_on && step_s >= 0 && step_s <= TL_TIME_JUMP_S);
-        suspects = c->is_suspect[line] && !goes_on ? suspects + 1 : 0;
-        if (suspects > (line == 0 || line + 1 == plan->end ? 0 : 1)) {
-            plan->end = first_new;
-            return tl_fail_overlap(c->window, line,
-                                   "Tallis 0.2.0 counted that hour, and this may be part of a log "
-                                   "that it read; import those logs whole, from every host and "
-                                   "joined as they were then, and then this one again",
-                                   error);
+        lines[line].goes_on =
+            !is_new(c, line) || (line > 0 && lines[line - 1].goes_on && lines[line].step_s >= 0 &&
+                                 !tl_window_jumps_at(c->window, line));
+        if (!c->is_suspect[line] || lines[line].goes_on || is_coincidence(c, line))
+            continue;
+        if (line > 0 && line + 1 == plan->end &&
+            tl_window_may_wait(c->window, line, c->window->count)) {
+            tl_plan_defer(plan, line);
+            break;
         }
+        plan->end = first_new;
+        return tl_fail_overlap(c->window, line,
+                               "Tallis 0.2.0 counted that hour, and this may be part of a log "
+                               "that it read; import those logs whole, from every host and "
+                               "joined as they were then, and then this one again",
+                               error);
     }
     return status;
 }
@@ -193,8 +206,7 @@ static tallis_status check_short_tail(const check *c, size_t start, tallis_error
     tallis_status status = mark_suspects(c, false, error);
     if (status != TALLIS_OK || memchr(c->is_suspect + start, false, c->plan->end - start))
         return status;
-    c->plan->end = start;
-    c->plan->keep = TL_MIN(c->plan->keep, start);
+    tl_plan_defer(c->plan, start);
     if (!c->window->is_last)
         return TALLIS_OK;
     return tl_fail_overlap(c->window, start,
@@ -203,12 +215,14 @@ static tallis_status check_short_tail(const check *c, size_t start, tallis_error
                            error);
 }
 
-tallis_status tl_unsampled_check(tl_store *store, bool has_old_logs, const tl_window *window,
+tallis_status tl_unsampled_check(tl_store *store, const tl_old_logs *old_logs, tl_window *window,
                                  tl_plan *plan, tallis_error *error)
 {
+    if (old_logs)
+        tl_plan_defer(plan, tl_old_logs_first_doubtful(old_logs, window));
     size_t tail = find_short_tail(store, window, plan);
     bool is_short = tail < plan->end && window->count - tail <= TL_HELD_LINES_MAX;
-    if (!is_short && !has_old_logs)
+    if (!is_short && !old_logs)
         return TALLIS_OK;
     check c = {store, window, plan, .is_suspect = calloc(window->count + 1, sizeof(bool)),
                .first_runs = calloc(store->record_count + window->run_count, sizeof(uint32_t))};
@@ -218,9 +232,9 @@ tallis_status tl_unsampled_check(tl_store *store, bool has_old_logs, const tl_wi
         c.next_runs[i] = c.first_runs[window->runs[i].record];
         c.first_runs[window->runs[i].record] = i + 1;
     }
-    if (status == TALLIS_OK && has_old_logs)
+    if (status == TALLIS_OK && old_logs)
         status = check_old_tails(&c, error);
-    if (status == TALLIS_OK && is_short)
+    if (status == TALLIS_OK && is_short && tail < plan->end)
         status = check_short_tail(&c, tail, error);
     free(c.is_suspect);
     free(c.first_runs);
