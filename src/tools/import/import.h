@@ -301,7 +301,7 @@ typedef struct tl_plan {
     size_t keep;              /* and those from here on may yet turn out to be another log's */
     tl_placement *placements; /* in order; a line belongs to the last that starts by it */
     size_t count;
-    size_t capacity;
+    tl_buffer storage;       /* of those */
     tl_placement far_repeat; /* the last */
     bool *is_stored; /* for each line; one that repeats an earlier part of the input is too */
     bool has_parted; /* the input has left a stored log between two of its samples */
@@ -312,7 +312,14 @@ typedef struct tl_plan {
  * Free the plan even after a failure. */
 tallis_status tl_plan_make(const tl_window *window, const tl_hour_record *records, size_t count,
                            tl_plan *plan, tallis_error *error);
-void tl_plan_add(tl_plan *plan, tl_placement placement);
+
+static inline void tl_plan_add(tl_plan *plan, tl_placement placement)
+{
+    tl_buffer_append(&plan->storage, &placement, sizeof placement);
+    plan->placements = (void *)plan->storage.data;
+    plan->count = plan->storage.size / sizeof placement;
+    plan->failed |= plan->storage.failed;
+}
 
 /* Has the lines from this one on wait for the next plan. */
 static inline void tl_plan_defer(tl_plan *plan, size_t line)

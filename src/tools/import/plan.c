@@ -12,20 +12,6 @@ enum {
     HOUR_SEGMENTS_MAX = 4096
 };
 
-void tl_plan_add(tl_plan *plan, tl_placement placement)
-{
-    if (plan->count == plan->capacity) {
-        size_t capacity = 2 * plan->capacity + 4;
-        tl_placement *larger = reallocarray(plan->placements, capacity, sizeof *larger);
-        plan->failed |= !larger;
-        if (!larger)
-            return;
-        plan->placements = larger;
-        plan->capacity = capacity;
-    }
-    plan->placements[plan->count++] = placement;
-}
-
 static int compare_placements(const void *one, const void *other)
 {
     const tl_placement *first = one;
@@ -82,7 +68,7 @@ tallis_status tl_plan_make(const tl_window *window, const tl_hour_record *record
 
 void tl_plan_free(tl_plan *plan)
 {
-    free(plan->placements);
+    tl_buffer_free(&plan->storage);
     free(plan->is_stored);
     *plan = (tl_plan){0};
 }
