@@ -3,9 +3,22 @@
 #include <errno.h>
 #include <sys/epoll.h>
 
-#include "runtime/client.h"
+#include "base/error.h"
 
 static _Thread_local const tl_callbacks *serving;
+static _Thread_local const tallis_client *served;
+
+const tallis_client *tl_thread_serves(const tallis_client *client)
+{
+    const tallis_client *before = served;
+    served = client;
+    return before;
+}
+
+const tallis_client *tl_thread_served(void)
+{
+    return served;
+}
 
 /* Waits for tasks, and takes them all. Gives NULL when it is time to stop. */
 static tl_task *take_all(tl_callbacks *callbacks)

@@ -53,4 +53,10 @@ void tl_callbacks_stop(tl_callbacks *callbacks);
 /* Whether this thread is running a task of the queue. */
 bool tl_callbacks_are_serving(const tl_callbacks *callbacks);
 
+/* Marks this thread as one that runs users' code for `client`, which that code may then not wait to
+ * close. Gives the client that it served before. */
+const tallis_client *tl_thread_serves(const tallis_client *client);
+
+const tallis_client *tl_thread_served(void); /* NULL if it serves none */
+
 #endif

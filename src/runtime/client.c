@@ -5,7 +5,7 @@
 #include "base/arguments.h"
 #include "runtime/state.h"
 
-static _Thread_local const tallis_client *served;
+unsigned tl_forks;
 
 tallis_status tl_client_check(const tallis_client *client, tallis_error *error)
 {
@@ -87,14 +87,6 @@ void tl_client_signal(tallis_client *client)
     pthread_cond_broadcast(&client->changed);
 }
 
-tallis_status tl_client_start(tallis_client *client, tallis_error *error)
-{
-    tallis_status status = tl_driver_start(&client->driver, error);
-    if (status == TALLIS_OK)
-        status = tl_timers_start(client, error);
-    return status == TALLIS_OK ? tl_callbacks_start(&client->callbacks, error) : status;
-}
-
 void tl_task_post(tallis_client *client, tl_task *task)
 {
     tl_callbacks_post(&client->callbacks, (tl_tasks){task, task});
@@ -124,16 +116,9 @@ bool tl_on_callback_thread(const tallis_client *client)
     return tl_callbacks_are_serving(&client->callbacks);
 }
 
-const tallis_client *tl_thread_serves(const tallis_client *client)
-{
-    const tallis_client *before = served;
-    served = client;
-    return before;
-}
-
 bool tl_thread_is_serving(const tallis_client *client)
 {
-    return served == client || tl_on_callback_thread(client);
+    return tl_thread_served() == client || tl_on_callback_thread(client);
 }
 
 tallis_status tallis_credentials_set(tallis_client *client, const char *user, const char *password,

@@ -9,6 +9,7 @@
 #include "base/task.h"
 #include "base/zone.h"
 #include "route/router.h"
+#include "runtime/callbacks.h"
 
 /* Refuses a NULL client, one that was inherited through fork(), and one that has closed. */
 tallis_status tl_client_check(const tallis_client *client, tallis_error *error);
@@ -61,10 +62,6 @@ void tl_task_post(tallis_client *client, tl_task *task);
 void tl_tasks_await(tallis_client *client);
 
 bool tl_on_callback_thread(const tallis_client *client);
-
-/* Marks this thread as one that runs users' code for `client`, which that code may then not wait to
- * close. Gives the client that it served before. */
-const tallis_client *tl_thread_serves(const tallis_client *client);
 
 /* Queues a line for the log hook. Any thread may call it under any lock, and it does not block. */
 TL_PRINTF(3, 4) void tl_log(tallis_client *client, tallis_log_level level, const char *format, ...);

@@ -10,8 +10,6 @@
 #define FIRST_PAUSE (10 * TL_MS)
 #define LONGEST_PAUSE (250 * TL_MS)
 
-unsigned tl_forks;
-
 static void count_fork(void)
 {
     tl_forks++;

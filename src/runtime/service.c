@@ -4,6 +4,14 @@
 
 #include "runtime/state.h"
 
+tallis_status tl_client_start(tallis_client *client, tallis_error *error)
+{
+    tallis_status status = tl_driver_start(&client->driver, error);
+    if (status == TALLIS_OK)
+        status = tl_timers_start(client, error);
+    return status == TALLIS_OK ? tl_callbacks_start(&client->callbacks, error) : status;
+}
+
 static inline tl_service *find(const tl_services *services, const tl_service_type *type)
 {
     tl_service *service = services->newest;

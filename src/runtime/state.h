@@ -98,11 +98,13 @@ static inline void tl_client_count_down(tallis_client *client, size_t *count)
 
 /* client.c */
 
-/* Starts the threads that background work needs, unless they have been. */
-tallis_status tl_client_start(tallis_client *client, tallis_error *error);
-
 /* Whether this thread is running users' code for the client. */
 bool tl_thread_is_serving(const tallis_client *client);
+
+/* service.c */
+
+/* Starts the threads that background work needs, unless they have been. */
+tallis_status tl_client_start(tallis_client *client, tallis_error *error);
 
 /* call.c: how the engine and the callback thread pass on completions. */
 

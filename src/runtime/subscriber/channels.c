@@ -4,6 +4,39 @@
 
 #include "runtime/subscriber/state.h"
 
+void tl_subscription_deliver(tl_subscription *subscription, tl_slice channel, tl_slice payload)
+{
+    if (!subscription->muted && subscription->type->message)
+        subscription->type->message(subscription->context, channel, payload);
+    if (subscription->type->burst_end && !subscription->in_burst) {
+        subscription->in_burst = true;
+        LL_PREPEND2(subscription->subscriber->in_burst, subscription, next_in_burst);
+    }
+}
+
+void tl_subscriber_end_burst(tl_subscriber *subscriber)
+{
+    for (tl_subscription *each = subscriber->in_burst; each; each = each->next_in_burst) {
+        each->in_burst = false;
+        if (!each->muted)
+            each->type->burst_end(each->context);
+    }
+    subscriber->in_burst = NULL;
+}
+
+static void notify(tl_subscription *subscription, tl_notice notice, const tallis_error *cause)
+{
+    if (!subscription->muted && subscription->type->notice)
+        subscription->type->notice(subscription->context, notice, cause);
+}
+
+void tl_subscriber_note(tl_subscriber *subscriber, const tallis_error *trouble)
+{
+    pthread_mutex_lock(&subscriber->mutex);
+    subscriber->trouble = *trouble;
+    pthread_mutex_unlock(&subscriber->mutex);
+}
+
 tl_channel *tl_channel_find(const tl_subscriber *subscriber, tl_channel_kind kind, tl_slice name)
 {
     tl_channel *channel = NULL;
@@ -53,7 +86,7 @@ static void notify_confirmed(const tl_channel *channel, tl_notice notice, const 
 {
     for (tl_subscription *each = channel->subscriptions; each != channel->unconfirmed;
          each = each->next)
-        tl_subscription_notify(each, notice, cause);
+        notify(each, notice, cause);
 }
 
 void tl_channel_announce_gap(const tl_channel *channel)
@@ -82,7 +115,7 @@ static void refuse(tl_channel *channel, tl_subscription *first, const tallis_err
     for (tl_subscription *each = first, *next; each; each = next) {
         next = each->next;
         unlink_subscription(channel, each);
-        tl_subscription_notify(each, TL_NOTICE_REFUSED, cause);
+        notify(each, TL_NOTICE_REFUSED, cause);
     }
 }
 
@@ -195,7 +228,7 @@ static void announce_progress(tl_channel *channel)
         tl_channel_announce_gap(channel);
     channel->live = true;
     while (channel->unconfirmed && channel->unconfirmed->serial <= confirms) {
-        tl_subscription_notify(channel->unconfirmed, TL_NOTICE_CONFIRMED, NULL);
+        notify(channel->unconfirmed, TL_NOTICE_CONFIRMED, NULL);
         channel->unconfirmed = channel->unconfirmed->next;
     }
 }
@@ -227,8 +260,8 @@ void tl_channel_add(tl_subscriber *subscriber, tl_subscription *subscription)
     if (!channel)
         channel = channel_new(subscriber, subscription->kind, name);
     if (!channel) {
-        tl_subscription_notify(subscription, TL_NOTICE_REFUSED,
-                               &(tallis_error){TALLIS_NO_RESOURCES, "out of memory"});
+        notify(subscription, TL_NOTICE_REFUSED,
+               &(tallis_error){TALLIS_NO_RESOURCES, "out of memory"});
         return;
     }
     subscription->channel = channel;

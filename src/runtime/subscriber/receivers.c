@@ -16,38 +16,6 @@ enum {
 #define FIRST_PAUSE (80 * TL_MS)
 #define LONGEST_PAUSE (5 * TL_SECOND)
 
-static void start_dial(tl_subscriber *subscriber, tl_dial_job *job, tl_dial_purpose purpose,
-                       const tl_address *address)
-{
-    tl_subscriber_wake_at(
-        subscriber, tl_dial_start(job, &subscriber->dials, purpose, address, subscriber->now));
-}
-
-/* `channel` is NULL for a Sentinel. */
-static tl_receiver *receiver_new(tl_subscriber *subscriber, const tl_channel *channel,
-                                 const tl_address *address)
-{
-    struct pollfd *polled =
-        reallocarray(subscriber->polled, subscriber->receiver_count + 2, sizeof *polled);
-    if (!polled)
-        return NULL;
-    subscriber->polled = polled;
-    bool tracks = channel && channel->kind == TL_CHANNEL_KEYS;
-    tl_slice name = tracks ? channel->name : (tl_slice){0};
-    tl_receiver *receiver = calloc(1, sizeof *receiver + name.size);
-    if (!receiver)
-        return NULL;
-    receiver->address = *address;
-    receiver->id = tl_slice_hash(tl_text(tl_address_show(address).text));
-    if (tracks)
-        receiver->tracked = (tl_slice){memcpy(receiver + 1, name.data, name.size), name.size};
-    receiver->dial.prepare = tl_receiver_prepare;
-    LL_PREPEND(subscriber->receivers, receiver);
-    subscriber->receiver_count++;
-    start_dial(subscriber, &receiver->dial, channel ? TL_DIAL_CONNECT : TL_DIAL_SENTINEL, address);
-    return receiver;
-}
-
 static void receiver_free(tl_subscriber *subscriber, tl_receiver *receiver)
 {
     LL_DELETE(subscriber->receivers, receiver);
@@ -57,24 +25,6 @@ static void receiver_free(tl_subscriber *subscriber, tl_receiver *receiver)
     tl_dial_abandon(&receiver->dial);
     tl_link_close(&receiver->link);
     free(receiver);
-}
-
-static bool can_serve(const tl_receiver *receiver, const tl_channel *channel)
-{
-    if (channel->kind != TL_CHANNEL_KEYS)
-        return !receiver->tracked.data;
-    return receiver->tracked.data && tl_slice_equal(receiver->tracked, channel->name);
-}
-
-tl_receiver *tl_receiver_for(tl_subscriber *subscriber, const tl_channel *channel,
-                             const tl_address *address)
-{
-    for (tl_receiver *receiver = subscriber->receivers; receiver; receiver = receiver->next) {
-        if (!receiver->closed && tl_address_equal(&receiver->address, address) &&
-            can_serve(receiver, channel))
-            return receiver;
-    }
-    return receiver_new(subscriber, channel, address);
 }
 
 static void close_receiver(tl_subscriber *subscriber, tl_receiver *receiver,
@@ -164,7 +114,7 @@ static void probe_if_wanted(tl_subscriber *subscriber, tl_receiver *receiver)
     if (receiver->dial.running ||
         !(receiver->dial.wanted || receiver->bindings[TL_BINDING_UNVERIFIED]))
         return;
-    start_dial(subscriber, &receiver->dial, TL_DIAL_PROBE, &receiver->address);
+    tl_subscriber_dial(subscriber, &receiver->dial, TL_DIAL_PROBE, &receiver->address);
     if (receiver->dial.running)
         move_bindings(receiver, TL_BINDING_UNVERIFIED, TL_BINDING_VERIFYING);
 }
@@ -224,7 +174,7 @@ static void listen_to_sentinel(tl_subscriber *subscriber)
         const tl_settings *settings = tl_client_settings(subscriber->client);
         size_t known = map->peer_count;
         size_t index = subscriber->sentinel_tries++ % (known + settings->seed_count);
-        subscriber->sentinel = receiver_new(
+        subscriber->sentinel = tl_receiver_new(
             subscriber, NULL, index < known ? &map->peers[index] : &settings->seeds[index - known]);
         subscriber->sentinel_at =
             subscriber->now + tl_backoff(subscriber->sentinel_tries, FIRST_PAUSE, LONGEST_PAUSE);
@@ -245,8 +195,8 @@ void tl_receivers_tend(tl_subscriber *subscriber)
     }
     listen_to_sentinel(subscriber);
     if (subscriber->deferred || subscriber->refresh.wanted)
-        start_dial(subscriber, &subscriber->refresh, TL_DIAL_REFRESH,
-                   subscriber->deferred ? &subscriber->suspect : NULL);
+        tl_subscriber_dial(subscriber, &subscriber->refresh, TL_DIAL_REFRESH,
+                           subscriber->deferred ? &subscriber->suspect : NULL);
 
     /* A fault on one receiver may have queued a command on another that was already tended. */
     for (const tl_receiver *receiver = subscriber->receivers; receiver; receiver = receiver->next) {

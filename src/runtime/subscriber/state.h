@@ -178,17 +178,33 @@ static inline tl_binding *tl_channel_binding(const tl_channel *channel, const tl
     return binding;
 }
 
-/* subscriber.c: the thread, and calling subscriptions back. */
+/* The files follow from the lowest up, and each calls only those before it. */
+
+/* connect.c: making receivers. */
+
+static inline void tl_subscriber_dial(tl_subscriber *subscriber, tl_dial_job *job,
+                                      tl_dial_purpose purpose, const tl_address *address)
+{
+    tl_subscriber_wake_at(
+        subscriber, tl_dial_start(job, &subscriber->dials, purpose, address, subscriber->now));
+}
+
+/* Makes a receiver and starts to connect it. `channel` is NULL for a Sentinel. NULL without memory.
+ */
+tl_receiver *tl_receiver_new(tl_subscriber *subscriber, const tl_channel *channel,
+                             const tl_address *address);
+
+/* The receiver at the address that can serve the channel, made if need be. NULL without memory. */
+tl_receiver *tl_receiver_for(tl_subscriber *subscriber, const tl_channel *channel,
+                             const tl_address *address);
+
+/* channels.c: the state machine. Any of these calls may free the channel and its bindings. */
 
 void tl_subscription_deliver(tl_subscription *subscription, tl_slice channel, tl_slice payload);
-void tl_subscription_notify(tl_subscription *subscription, tl_notice notice,
-                            const tallis_error *cause);
 void tl_subscriber_end_burst(tl_subscriber *subscriber);
 
 /* Keeps the cause of a fault that is being worked around. */
 void tl_subscriber_note(tl_subscriber *subscriber, const tallis_error *trouble);
-
-/* channels.c: the state machine. Any of these calls may free the channel and its bindings. */
 
 tl_channel *tl_channel_find(const tl_subscriber *subscriber, tl_channel_kind kind, tl_slice name);
 void tl_channel_add(tl_subscriber *subscriber, tl_subscription *subscription);
@@ -218,11 +234,14 @@ void tl_channels_remap(tl_subscriber *subscriber, const tl_map *old);
 
 void tl_channels_free(tl_subscriber *subscriber);
 
-/* receivers.c: which connections there are. */
+/* wire.c: what is said on a receiver. After a failure, close the receiver. */
 
-/* The receiver at the address that can serve the channel, made if need be. NULL without memory. */
-tl_receiver *tl_receiver_for(tl_subscriber *subscriber, const tl_channel *channel,
-                             const tl_address *address);
+tallis_status tl_receiver_send(tl_subscriber *subscriber, tl_receiver *receiver,
+                               tallis_error *error);
+tallis_status tl_receiver_receive(tl_subscriber *subscriber, tl_receiver *receiver,
+                                  tallis_error *error);
+
+/* receivers.c: keeping the connections that are needed. */
 
 /* Waits until the eventfd is signalled or something is due, and takes in what has come. */
 void tl_receivers_listen(tl_subscriber *subscriber);
@@ -231,15 +250,5 @@ void tl_receivers_listen(tl_subscriber *subscriber);
 void tl_receivers_tend(tl_subscriber *subscriber);
 
 void tl_receivers_free(tl_subscriber *subscriber);
-
-/* wire.c: what is said on a receiver. After a failure, close the receiver. */
-
-tallis_status tl_receiver_send(tl_subscriber *subscriber, tl_receiver *receiver,
-                               tallis_error *error);
-tallis_status tl_receiver_receive(tl_subscriber *subscriber, tl_receiver *receiver,
-                                  tallis_error *error);
-
-/* The `prepare` step of a receiver's dial job. */
-void tl_receiver_prepare(tl_dial_job *job, const tl_patience *patience);
 
 #endif

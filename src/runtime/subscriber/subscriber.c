@@ -1,42 +1,8 @@
-/* The subscriber as features see it: its thread, their requests to it, and its calls to them. */
+/* The subscriber as features see it: its thread, and their requests to it. */
 #include <stdlib.h>
 #include <utlist.h>
 
 #include "runtime/subscriber/state.h"
-
-void tl_subscription_deliver(tl_subscription *subscription, tl_slice channel, tl_slice payload)
-{
-    if (!subscription->muted && subscription->type->message)
-        subscription->type->message(subscription->context, channel, payload);
-    if (subscription->type->burst_end && !subscription->in_burst) {
-        subscription->in_burst = true;
-        LL_PREPEND2(subscription->subscriber->in_burst, subscription, next_in_burst);
-    }
-}
-
-void tl_subscriber_end_burst(tl_subscriber *subscriber)
-{
-    for (tl_subscription *each = subscriber->in_burst; each; each = each->next_in_burst) {
-        each->in_burst = false;
-        if (!each->muted)
-            each->type->burst_end(each->context);
-    }
-    subscriber->in_burst = NULL;
-}
-
-void tl_subscription_notify(tl_subscription *subscription, tl_notice notice,
-                            const tallis_error *cause)
-{
-    if (!subscription->muted && subscription->type->notice)
-        subscription->type->notice(subscription->context, notice, cause);
-}
-
-void tl_subscriber_note(tl_subscriber *subscriber, const tallis_error *trouble)
-{
-    pthread_mutex_lock(&subscriber->mutex);
-    subscriber->trouble = *trouble;
-    pthread_mutex_unlock(&subscriber->mutex);
-}
 
 tallis_status tl_subscriber_fail_unconfirmed(tl_subscriber *subscriber, tallis_error *error)
 {
