@@ -19,7 +19,8 @@
  *
  * To follow an ordinary lock, read acquire.c, lease.c and release.c, and leave the sets for later.
  *
- *   acquire.c   the calls that wait, and the wait for one lock
+ *   calls.c     the calls that start a wait
+ *   acquire.c   the wait for one lock
  *   set.c       the wait for a set
  *   runs.c      the record of a job's last run
  *   lease.c     renewing its lease, and noticing that it is lost
@@ -341,6 +342,11 @@ void tl_lock_move(tallis_lock *lock, tl_lock_state state);
 bool tl_lock_table_listen(tl_lock_table *table);
 
 /* acquire.c */
+
+extern const tl_wait_type tl_lock_type;
+
+/* Makes a handle whose wait has not begun, or gives NULL if there is no memory. Needs no mutex. */
+tallis_lock *tl_lock_new(tl_lock_table *table, tl_slice key, const tl_lock_terms *terms);
 
 /* Opens the wait for one of a set's keys, on the set's terms. The set then wakes it. */
 tallis_lock *tl_lock_spawn_member(tallis_lock *set, tl_slice key, tallis_error *error);

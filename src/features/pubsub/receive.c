@@ -1,4 +1,4 @@
-/* Waiting on a subscription: for its confirmation, and for its messages. */
+/* Waiting for a subscription's messages. */
 #include "features/pubsub/state.h"
 #include "runtime/cancel.h"
 
@@ -27,11 +27,6 @@ void tl_pubsub_hand_over(tallis_subscription *subscription)
     tl_client_unlock(client);
 }
 
-static tallis_subscription *subscription_of(const tl_wait *wait)
-{
-    return (tallis_subscription *)wait->handle.subject;
-}
-
 /* TALLIS_TIMED_OUT means that the wait goes on. */
 static tl_op *end_unless_timed_out(tl_wait *wait, tallis_status status, const tallis_error *failure)
 {
@@ -40,10 +35,10 @@ static tl_op *end_unless_timed_out(tl_wait *wait, tallis_status status, const ta
     return NULL;
 }
 
-static tl_op *try_to_see(tl_wait *wait)
+tl_op *tl_pubsub_try_to_see(tl_wait *wait)
 {
     tallis_error failure;
-    tallis_status status = tl_inbox_check(&subscription_of(wait)->inbox, &failure);
+    tallis_status status = tl_inbox_check(&tl_pubsub_subject_of(wait)->inbox, &failure);
     return end_unless_timed_out(wait, status, &failure);
 }
 
@@ -51,7 +46,7 @@ static tl_op *try_to_take(tl_wait *wait)
 {
     tallis_error failure;
     tallis_message *message = NULL;
-    tallis_status status = tl_inbox_take(&subscription_of(wait)->inbox, &message, &failure);
+    tallis_status status = tl_inbox_take(&tl_pubsub_subject_of(wait)->inbox, &message, &failure);
     wait->taken = message;
     return end_unless_timed_out(wait, status, &failure);
 }
@@ -61,46 +56,9 @@ static void notify_taken(tl_wait *wait, const tallis_error *error)
     ((tallis_received_fn *)wait->callback)(wait->context, error, wait->taken);
 }
 
-static const tl_wait_type seeing = {.attempt = try_to_see, .timeout = NO_MESSAGE};
+static const tl_wait_type seeing = {.attempt = tl_pubsub_try_to_see, .timeout = NO_MESSAGE};
 static const tl_wait_type taking = {
     .attempt = try_to_take, .timeout = NO_MESSAGE, .notify = notify_taken};
-
-static tl_op *try_to_confirm(tl_wait *wait)
-{
-    const tallis_subscription *subscription = subscription_of(wait);
-    if (subscription->has_stopped)
-        return try_to_see(wait);
-    if (subscription->refusal.status != TALLIS_OK)
-        tl_wait_end(wait, &subscription->refusal);
-    else if (subscription->unconfirmed == 0)
-        tl_wait_end(wait, NULL);
-    return NULL;
-}
-
-static void fail_unconfirmed(tl_wait *wait)
-{
-    tallis_error failure;
-    tl_subscriber_fail_unconfirmed(subscription_of(wait)->subscriber, &failure);
-    tl_wait_end(wait, &failure);
-}
-
-static void notify_confirmed(tl_wait *wait, const tallis_error *error)
-{
-    tallis_subscription *subscription = subscription_of(wait);
-    if (error)
-        tallis_pubsub_unsubscribe(subscription);
-    ((tallis_subscription_fn *)wait->callback)(wait->context, error, error ? NULL : subscription);
-    if (!error)
-        tl_pubsub_hand_over(subscription);
-}
-
-tallis_status tl_pubsub_unlock_and_confirm(tallis_subscription *subscription, tl_time deadline,
-                                           tl_form form)
-{
-    static const tl_wait_type type = {
-        .attempt = try_to_confirm, .expire = fail_unconfirmed, .notify = notify_confirmed};
-    return tl_wait_on(&subscription->handle, &subscription->waiters, &type, deadline, form);
-}
 
 /* Checks a wait for a message, and after a success holds the mutex. */
 static tallis_status lock_to_receive(tallis_subscription *subscription, int64_t wait_ms,

@@ -76,15 +76,18 @@ tallis_status tl_inbox_borrow(tl_inbox *inbox, tallis_message *message, tallis_e
 
 tallis_subscription_stats tl_inbox_stats(tl_inbox *inbox);
 
-/* receive.c. The first two need the client's mutex. */
+/* receive.c. All but the last need the client's mutex. */
 
 /* Has the handler or the waiters look at the inbox. */
 void tl_pubsub_announce(tallis_subscription *subscription);
 
-/* Releases the mutex, and waits until the server has confirmed every entry. An asynchronous wait
- * hands the subscription to the callback, or frees it. */
-tallis_status tl_pubsub_unlock_and_confirm(tallis_subscription *subscription, tl_time deadline,
-                                           tl_form form);
+static inline tallis_subscription *tl_pubsub_subject_of(const tl_wait *wait)
+{
+    return (tallis_subscription *)wait->handle.subject;
+}
+
+/* Ends a wait if its subscription has a message, or a failure to report. */
+tl_op *tl_pubsub_try_to_see(tl_wait *wait);
 
 /* The user has the subscription now, so its handler may run. */
 void tl_pubsub_hand_over(tallis_subscription *subscription);

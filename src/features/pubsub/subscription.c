@@ -143,6 +143,45 @@ void tallis_pubsub_unsubscribe(tallis_subscription *subscription)
     tl_client_unlock(client);
 }
 
+static tl_op *try_to_confirm(tl_wait *wait)
+{
+    const tallis_subscription *subscription = tl_pubsub_subject_of(wait);
+    if (subscription->has_stopped)
+        return tl_pubsub_try_to_see(wait);
+    if (subscription->refusal.status != TALLIS_OK)
+        tl_wait_end(wait, &subscription->refusal);
+    else if (subscription->unconfirmed == 0)
+        tl_wait_end(wait, NULL);
+    return NULL;
+}
+
+static void fail_unconfirmed(tl_wait *wait)
+{
+    tallis_error failure;
+    tl_subscriber_fail_unconfirmed(tl_pubsub_subject_of(wait)->subscriber, &failure);
+    tl_wait_end(wait, &failure);
+}
+
+static void notify_confirmed(tl_wait *wait, const tallis_error *error)
+{
+    tallis_subscription *subscription = tl_pubsub_subject_of(wait);
+    if (error)
+        tallis_pubsub_unsubscribe(subscription);
+    ((tallis_subscription_fn *)wait->callback)(wait->context, error, error ? NULL : subscription);
+    if (!error)
+        tl_pubsub_hand_over(subscription);
+}
+
+/* Releases the mutex, and waits until the server has confirmed every entry. An asynchronous wait
+ * hands the subscription to the callback, or frees it. */
+static tallis_status unlock_and_confirm(tallis_subscription *subscription, tl_time deadline,
+                                        tl_form form)
+{
+    static const tl_wait_type type = {
+        .attempt = try_to_confirm, .expire = fail_unconfirmed, .notify = notify_confirmed};
+    return tl_wait_on(&subscription->handle, &subscription->waiters, &type, deadline, form);
+}
+
 /* The entries of a subscription that is being made, which only its maker can see. */
 typedef struct draft {
     tallis_subscription *subscription;
@@ -262,7 +301,7 @@ static tallis_status confirm(tallis_subscription *subscription, const char *cons
     if (subscription->has_stopped)
         stop_listening(subscription);
     if (status == TALLIS_OK)
-        return tl_pubsub_unlock_and_confirm(subscription, deadline, form);
+        return unlock_and_confirm(subscription, deadline, form);
     tl_client_unlock(client);
     return status;
 }
