@@ -25,6 +25,7 @@ typedef struct cli_value {
 } cli_value;
 
 struct cli_call {
+    const cli_command *root;
     const cli_command *group; /* that holds `command`; NULL for the root itself */
     const cli_command *command;
 

@@ -3,45 +3,27 @@
 #include <stdio.h>
 #include <string.h>
 
-#define CLI_COMMAND(name) extern const cli_command cli_command_##name;
-#include "command_list.h"
-#undef CLI_COMMAND
-
-static const cli_command *const top_level[] = {
-#define CLI_COMMAND(name) &cli_command_##name,
-#include "command_list.h"
-#undef CLI_COMMAND
-    NULL};
-
 const cli_option cli_option_url = {
     .name = "url", .type = CLI_TEXT, .value = "URL", .help = "the server, as in redis://host:6379"};
 const cli_option cli_option_json = {.name = "json", .help = "print JSON, one value a line"};
 const cli_option cli_option_help = {.name = "help", .letter = 'h', .help = "show this help"};
 const cli_option cli_option_version = {.name = "version", .help = "print the version"};
 
-const cli_command cli_root = {
-    .name = "tallis",
-    .summary = "exact counters, visitor counts, rate limits, locks and more on Redis or Valkey",
-    .details = "The server is --url, else TALLIS_URL, else REDIS_URL, else a private local server "
-               "that starts on first use. A duration is written as 250ms, 10s, 5m, 2h or 7d, and a "
-               "bare number means seconds.\n"
-               "The exit code is 0 if done, 1 if the answer is no, 2 for bad usage or input, 3 if "
-               "the command failed and was not applied, and 4 if its outcome is unknown.",
-    .examples = {{"count a hit", "tallis counter incr hits"},
-                 {"learn about a command", "tallis help counter incr"}},
-    .options = {&cli_option_url, &cli_option_json, &cli_option_help, &cli_option_version},
-};
+static const cli_option *const global_options[] = {&cli_option_url, &cli_option_json,
+                                                   &cli_option_help, &cli_option_version, NULL};
 
 const cli_command *cli_child_at(const cli_command *command, size_t index)
 {
-    if (command == &cli_root)
-        return top_level[index];
+    if (command->top_level)
+        return command->top_level[index];
     return command->subcommands && command->subcommands[index].name ? &command->subcommands[index]
                                                                     : NULL;
 }
 
 const cli_option *cli_own_option_at(const cli_command *command, size_t index)
 {
+    if (command->top_level)
+        return global_options[index];
     return index < CLI_OPTIONS_MAX ? command->options[index] : NULL;
 }
 
@@ -54,9 +36,9 @@ const cli_example *cli_example_at(const cli_command *command, size_t index)
 const cli_option *cli_option_at(const cli_command *command, size_t index)
 {
     size_t own = 0;
-    while (command != &cli_root && cli_own_option_at(command, own))
+    while (!command->top_level && cli_own_option_at(command, own))
         own++;
-    return index < own ? command->options[index] : cli_own_option_at(&cli_root, index - own);
+    return index < own ? command->options[index] : global_options[index - own];
 }
 
 const cli_command *cli_child_named(const cli_command *command, const char *name)
@@ -72,7 +54,7 @@ cli_label cli_command_path(const cli_command *group, const cli_command *command)
 {
     cli_label path;
     (void)snprintf(path.text, sizeof path.text, "%s%s%s%s",
-                   group && group != &cli_root ? "tallis " : "", group ? group->name : "",
+                   group && !group->top_level ? "tallis " : "", group ? group->name : "",
                    group ? " " : "", command->name);
     return path;
 }

@@ -59,6 +59,9 @@ struct cli_command {
 
     const cli_command *subcommands; /* ends with {0} */
 
+    /* Only in the *root*, the group of all commands, whose options are the global ones. */
+    const cli_command *const *top_level; /* ends with NULL */
+
     /* The synopsis, which the parser enforces: "NAME [N]", "DEST SOURCE...", "FILE [KEY...]
      * [-- ARG...]", "NAME -- COMMAND [ARG...]". An operand called N is a CLI_INTEGER, one called
      * DURATION is a CLI_DURATION, and FILE and COMMAND complete as such. NULL means none. */
@@ -70,9 +73,6 @@ struct cli_command {
     /* A failure is printed, as JSON too under --json, and its status decides the exit code. */
     tallis_status (*run)(cli_call *call, tallis_error *error);
 };
-
-/* The group of all top-level commands. Its options are the global ones. */
-extern const cli_command cli_root;
 
 extern const cli_option cli_option_url;
 extern const cli_option cli_option_json;

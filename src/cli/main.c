@@ -12,6 +12,29 @@
 #include "parse.h"
 #include "server/local.h"
 
+#define CLI_COMMAND(name) extern const cli_command cli_command_##name;
+#include "command_list.h"
+#undef CLI_COMMAND
+
+static const cli_command *const top_level[] = {
+#define CLI_COMMAND(name) &cli_command_##name,
+#include "command_list.h"
+#undef CLI_COMMAND
+    NULL};
+
+static const cli_command root = {
+    .name = "tallis",
+    .summary = "exact counters, visitor counts, rate limits, locks and more on Redis or Valkey",
+    .details = "The server is --url, else TALLIS_URL, else REDIS_URL, else a private local server "
+               "that starts on first use. A duration is written as 250ms, 10s, 5m, 2h or 7d, and a "
+               "bare number means seconds.\n"
+               "The exit code is 0 if done, 1 if the answer is no, 2 for bad usage or input, 3 if "
+               "the command failed and was not applied, and 4 if its outcome is unknown.",
+    .examples = {{"count a hit", "tallis counter incr hits"},
+                 {"learn about a command", "tallis help counter incr"}},
+    .top_level = top_level,
+};
+
 static void do_nothing(int signal_number)
 {
     (void)signal_number;
@@ -102,7 +125,7 @@ static void print_version(cli_call *call)
 static bool dispatch(cli_call *call, int count, char **words)
 {
     tallis_error error;
-    tallis_status status = cli_parse(call, count, words, &error);
+    tallis_status status = cli_parse(call, &root, count, words, &error);
     bool mistyped = !call->command->run && call->operand_count > 0;
     if (!mistyped && cli_given(call, &cli_option_help)) {
         cli_help_print(stdout, call->group, call->command);

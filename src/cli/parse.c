@@ -219,9 +219,10 @@ static bool starts_tail(const cli_call *call, const char *word)
     return synopsis.needs_tail && call->operand_count == synopsis.max;
 }
 
-tallis_status cli_parse(cli_call *call, int count, char **words, tallis_error *error)
+tallis_status cli_parse(cli_call *call, const cli_command *root, int count, char **words,
+                        tallis_error *error)
 {
-    call->command = &cli_root;
+    call->command = call->root = root;
     call->tail = words + count;
     call->operands = calloc((size_t)count + 1, sizeof *call->operands);
     /* Flags can share a word, but each is kept once. */

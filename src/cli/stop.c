@@ -7,7 +7,6 @@
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/eventfd.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "message.h"
@@ -71,13 +70,6 @@ void cli_stop_set_exit(cli_call *call)
 {
     if (caught_signal != 0)
         call->exit_code = CLI_EXIT_SIGNALLED + caught_signal;
-}
-
-int64_t cli_now_ms(void)
-{
-    struct timespec now;
-    (void)clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
 int64_t cli_deadline_after(int64_t wait_ms)

@@ -2,6 +2,8 @@
 #ifndef CLI_STOP_H
 #define CLI_STOP_H
 
+#include <time.h>
+
 #include "call.h"
 
 enum {
@@ -28,7 +30,12 @@ void cli_stop_set_exit(cli_call *call);
 bool cli_stop_wait(int64_t wait_ms);
 
 /* The monotonic clock. */
-int64_t cli_now_ms(void);
+static inline int64_t cli_now_ms(void)
+{
+    struct timespec now;
+    (void)clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
 
 /* The time on that clock at which a wait, which may be CLI_FOREVER, ends. */
 int64_t cli_deadline_after(int64_t wait_ms);

@@ -80,7 +80,7 @@ static void offer_operands(cli_call *call, const char *typed, const position *at
 static tallis_status run_complete(cli_call *call, tallis_error *error)
 {
     (void)error;
-    position at = {.command = &cli_root};
+    position at = {.command = call->root};
     for (size_t i = 0; i + 1 < call->tail_count; i++)
         advance(&at, call->tail[i]);
     const char *typed = call->tail[call->tail_count - 1];

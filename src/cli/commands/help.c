@@ -9,7 +9,7 @@ static const cli_option manual_option = {.name = "manual",
 static tallis_status run_help(cli_call *call, tallis_error *error)
 {
     const cli_command *group = NULL;
-    const cli_command *command = &cli_root;
+    const cli_command *command = call->root;
     for (size_t i = 0; i < call->operand_count; i++) {
         group = command;
         command = cli_child_named(group, call->operands[i]);
@@ -19,7 +19,7 @@ static tallis_status run_help(cli_call *call, tallis_error *error)
         }
     }
     if (cli_given(call, &manual_option))
-        cli_manual_print(stdout);
+        cli_manual_print(stdout, call->root);
     else
         cli_help_print(stdout, group, command);
     return TALLIS_OK;

@@ -54,7 +54,7 @@ static void print_commands(FILE *stream, const cli_command *group)
     for (size_t i = 0; cli_child_at(group, i); i++) {
         const cli_command *child = cli_child_at(group, i);
         (void)fputs(i == 0 ? "\nCommands:\n" : "", stream);
-        if (group == &cli_root)
+        if (group->top_level)
             print_entry(stream, child->name, NULL, child->summary, TERM_WIDTH / 2);
         else
             print_entry(stream, child->name, child->operands, child->summary, TERM_WIDTH);
@@ -66,7 +66,7 @@ static void print_options(FILE *stream, const cli_command *command)
     (void)fputs("\nOptions:\n", stream);
     for (size_t i = 0; cli_option_at(command, i); i++) {
         const cli_option *option = cli_option_at(command, i);
-        if (option != &cli_option_version || command == &cli_root)
+        if (option != &cli_option_version || command->top_level)
             print_entry(stream, cli_option_label(option).text, NULL, option->help, TERM_WIDTH);
     }
 }
@@ -83,7 +83,7 @@ static void print_examples(FILE *stream, const cli_command *command)
     size_t printed = 0;
     for (size_t i = 0; cli_example_at(command, i); i++)
         print_example(stream, cli_example_at(command, i), &printed);
-    for (size_t i = 0; command != &cli_root && cli_child_at(command, i); i++)
+    for (size_t i = 0; !command->top_level && cli_child_at(command, i); i++)
         print_example(stream, cli_example_at(cli_child_at(command, i), 0), &printed);
 }
 

@@ -12,6 +12,6 @@ void cli_help_print(FILE *stream, const cli_command *group, const cli_command *c
 void cli_help_hint(FILE *stream, const cli_command *group, const cli_command *command);
 
 /* The manual page, in roff. */
-void cli_manual_print(FILE *stream);
+void cli_manual_print(FILE *stream, const cli_command *root);
 
 #endif

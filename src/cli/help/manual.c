@@ -43,8 +43,10 @@ static void print_entry(FILE *stream, const char *term, const char *description)
 
 static void print_options(FILE *stream, const cli_command *command)
 {
-    for (size_t i = 0; cli_own_option_at(command, i); i++)
-        print_entry(stream, cli_option_label(command->options[i]).text, command->options[i]->help);
+    for (size_t i = 0; cli_own_option_at(command, i); i++) {
+        const cli_option *option = cli_own_option_at(command, i);
+        print_entry(stream, cli_option_label(option).text, option->help);
+    }
 }
 
 static void print_examples(FILE *stream, const cli_command *command)
@@ -67,19 +69,19 @@ static void print_command(FILE *stream, const cli_command *group, const cli_comm
     print_examples(stream, command);
 }
 
-void cli_manual_print(FILE *stream)
+void cli_manual_print(FILE *stream, const cli_command *root)
 {
     (void)fprintf(stream, ".TH TALLIS 1 \"\" \"Tallis %s\" \"User Commands\"\n.nh\n.ad l\n",
                   tallis_version());
-    put_line(stream, ".SH NAME\ntallis \\- ", cli_root.summary, "");
+    put_line(stream, ".SH NAME\ntallis \\- ", root->summary, "");
     (void)fputs(".SH SYNOPSIS\n.B tallis\n[OPTION...] COMMAND ...\n", stream);
-    put_line(stream, ".SH DESCRIPTION\n", cli_root.details, "");
+    put_line(stream, ".SH DESCRIPTION\n", root->details, "");
     (void)fputs(".SH OPTIONS\nThese work before or after the command.\n", stream);
-    print_options(stream, &cli_root);
+    print_options(stream, root);
     (void)fputs(".SH COMMANDS\n", stream);
-    for (size_t i = 0; cli_child_at(&cli_root, i); i++) {
-        const cli_command *command = cli_child_at(&cli_root, i);
-        print_command(stream, &cli_root, command);
+    for (size_t i = 0; cli_child_at(root, i); i++) {
+        const cli_command *command = cli_child_at(root, i);
+        print_command(stream, root, command);
         for (size_t j = 0; cli_child_at(command, j); j++)
             print_command(stream, command, cli_child_at(command, j));
     }
