@@ -136,6 +136,15 @@ def test_a_repeat_of_part_of_an_earlier_second(site):
     assert site.load(lines + lines[45:55])["counted"] == 100
 
 
+def test_a_pause_just_after_a_log_has_run_into_lines_that_came_before_it(site, tallis):
+    lines = [Line("10.0.0.1", MAY_17 + i // 20, f"/{i}") for i in range(200)]
+    pipe = tallis.start("visits", "import", "site", "-")
+    pipe.write(text(lines[110:] + lines[:113]))
+    wait_until(lambda: site.total() >= 200, "the new lines")
+    pipe.write(text(lines[113:]))
+    assert pipe.finish().stdout == "200\n"
+
+
 @pytest.mark.parametrize("size", [2, 3, 5])
 def test_a_few_lines_that_one_input_repeats(server, tallis, size):
     lines = make(300, clients=3)

@@ -233,6 +233,7 @@ typedef struct tl_window {
     size_t judged;           /* lines that are known to be repeats or not */
     tl_repeat repeat;        /* the latest */
     tl_placement far_repeat; /* the latest that is beyond the history's reach */
+    int64_t time_changed_at; /* the number of the latest line at which it did */
     tl_history history;
     size_t past_count; /* placements of lines that have left; `past` is a ring of the latest */
     tl_placement past[TL_PAST_PLACEMENTS];

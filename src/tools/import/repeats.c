@@ -73,11 +73,13 @@ typedef struct echo {
     size_t end;
 } echo;
 
-/* The longest that has this line, and none before `floor`. */
-static echo longest_echo(const tl_window *window, size_t line, size_t floor)
+/* The longest that has this line and none before `floor`, of those further back than `nearest`. */
+static echo longest_echo(const tl_window *window, size_t line, size_t floor, int64_t nearest)
 {
     echo longest = {0};
     for (twins list = {.line = line}; next_twin(window, &list);) {
+        if (list.distance <= nearest)
+            continue;
         echo found = {list.distance, line, line + 1};
         while (found.start > floor && equals_earlier(window, found.start - 1, found.distance))
             found.start--;
@@ -113,6 +115,24 @@ static size_t follow_repeat(tl_window *window, size_t line)
     return line;
 }
 
+/* A repeat may start in the middle of a second, and so not show until the next. The last lines wait
+ * for that if they equal some from before the time last changed. Gives the first that waits. */
+static size_t first_waiting(tl_window *window, size_t floor)
+{
+    size_t changed = window->count;
+    while (changed > 0 && window->lines[changed - 1].step_s == 0)
+        changed--;
+    if (changed > 0)
+        window->time_changed_at = window->base + (int64_t)changed - 1;
+    if (floor == window->count)
+        return floor;
+    size_t last = window->count - 1;
+    echo found =
+        longest_echo(window, last, floor, window->base + (int64_t)last - window->time_changed_at);
+    bool waits = found.distance > 0 && tl_window_may_wait(window, found.start, found.end);
+    return waits ? found.start : window->count;
+}
+
 /* Only where the time changes can a repeat show, so the other lines are not looked up. */
 void tl_repeats_mark(tl_window *window)
 {
@@ -122,7 +142,7 @@ void tl_repeats_mark(tl_window *window)
         floor = follow_repeat(window, floor);
     for (size_t line = floor; line < window->count; line = TL_MAX(line + 1, floor)) {
         echo found =
-            window->lines[line].step_s != 0 ? longest_echo(window, line, floor) : (echo){0};
+            window->lines[line].step_s != 0 ? longest_echo(window, line, floor, 0) : (echo){0};
         if (found.distance == 0)
             continue;
         tl_answer answer = tl_window_is_repeat(window, found.start, found.end);
@@ -133,5 +153,5 @@ void tl_repeats_mark(tl_window *window)
         window->repeat = (tl_repeat){window->base + (int64_t)found.start, found.distance};
         floor = answer == TL_ANSWER_YES ? follow_repeat(window, found.start) : found.end;
     }
-    window->judged = window->count;
+    window->judged = first_waiting(window, floor);
 }
