@@ -1,7 +1,8 @@
-"""The layers of docs/architecture.md, as the includes of the source show them."""
+"""The layers of docs/architecture.md, as the includes and the objects of the source show them."""
 
 import graphlib
 import re
+import subprocess
 from pathlib import Path
 
 SOURCE = Path(__file__).parent.parent / "src"
@@ -59,3 +60,19 @@ def test_no_features_or_tools_use_each_other_in_a_circle():
                 module(header) for header in headers if module(header) != module(path)
             )
     assert set(graphlib.TopologicalSorter(graph).static_order()) >= set(graph)
+
+
+def test_no_files_call_each_other_in_a_circle(build):
+    objects = [
+        path
+        for path in (build.directory / "src").rglob("*.c.o")
+        if any(SOURCE.glob(f"**/{str(path).partition('.dir/')[2].removesuffix('.o')}"))
+    ]
+    listing = subprocess.check_output(["nm", "-APg", *objects], text=True)
+    symbols = [line.split()[:3] for line in listing.splitlines()]
+    homes = {name: path for path, name, kind in symbols if kind != "U"}
+    graph: dict[str, set[str]] = {}
+    for path, name, kind in symbols:
+        if kind == "U" and name in homes:
+            graph.setdefault(path, set()).add(homes[name])
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) > 100
