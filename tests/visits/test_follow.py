@@ -109,6 +109,24 @@ def test_a_renamed_log_is_read_until_the_server_leaves_it(server, tallis, log):
     assert stop(follower) == 20
 
 
+def test_a_log_that_grows_and_is_moved_away_during_an_outage(server, proxy, tallis, log):
+    """The second thread finds the log's end before the outage, which is no longer its end after."""
+    batch = (1 << 16) + 1
+    log.path.write_text(text(make(batch, seed=2, start=MAY_17 - DAY, span=600)))
+    proxy.inject(Fault.SILENCE, b"visits:fingerprints", times=2)
+    proxy.inject(Fault.SILENCE, b"tallis:scratch", times=100)
+    follower = follow(tallis, log, server=proxy.url(timeout="1s"))
+    proxy.wait_for(Fault.SILENCE, 3)
+    log.add(20)
+    log.path.rename(log.path.with_name("elsewhere"))
+    log.add(30)
+    wait_until(lambda: "still trying" in follower.stderr, "the outage to be noticed")
+    proxy.heal()
+    wait_until(lambda: Site(tallis).total() >= batch + 30, "the new log")
+    stop(follower)
+    assert Site(tallis).total() == batch + 50
+
+
 def test_a_restart_catches_up_on_what_it_missed_and_no_more(server, tallis, log):
     log.older(9).write_text(text(make(50, seed=2, start=MAY_17 - 9 * DAY)))
     log.add(100)

@@ -383,6 +383,10 @@ static tallis_status check_for_rename(source *file, tallis_error *error)
         (old.st_ino == named.st_ino && old.st_dev == named.st_dev) || named.st_size == 0)
         return TALLIS_OK;
 
+    /* The end was found by reading ahead, which may have been before a long outage. */
+    if ((uint64_t)old.st_size != file->position)
+        return TALLIS_OK;
+
     /* A new log may get its owner and its mode a moment after it is made. */
     tallis_input *next = NULL;
     if (tallis_input_open(file->path, &next, error) != TALLIS_OK) {
@@ -390,7 +394,6 @@ static tallis_status check_for_rename(source *file, tallis_error *error)
         return TALLIS_OK;
     }
     time_t since = file->opened_at;
-    old.st_size = (off_t)file->position;
     tallis_status status = finish(file, error);
     report(file, true, status == TALLIS_OK ? NULL : error);
     close_source(file);
