@@ -173,6 +173,23 @@ def test_an_import_that_fails_midway_does_not_claim_that_nothing_was_done(tmp_pa
     assert f"stopped after {site.total()} new views" in failed.stderr
 
 
+def test_an_import_of_a_truncated_log_says_what_it_counted(tmp_path, server, proxy, tallis, site):
+    """The list of fields keeps changing, so what was read ahead has to be read again."""
+    rows = [f"{MAY_17 + index // 9} 10.0.0.{index % 251} /{index:030}\n" for index in range(90000)]
+    for index in range(0, len(rows), 1000):
+        rows[index] = f"#Fields: timestamp c-ip x-{index}\n"
+    log = tmp_path / "log"
+    log.write_text("".join(rows))
+    proxy.inject(Fault.SILENCE, b"visits:fingerprints")
+    importer = tallis.start("visits", "import", site.name, log, server=proxy)
+    proxy.wait_for(Fault.SILENCE)
+    log.write_text("")
+    proxy.heal()
+    failed = importer.wait(4)
+    assert f"stopped after {site.total()} new views" in failed.stderr
+    assert site.total() > 1 << 16
+
+
 def test_a_delete_that_fails_midway_does_not_claim_that_nothing_was_done(fresh, tallis):
     Site(tallis).load(make(10))
     fresh.add_user("app", "secret", f"~* {ENGINE} {COMMANDS} -exists")

@@ -141,16 +141,25 @@ static tallis_status name_log(const source *file, tallis_status status, tallis_e
     return tl_fail(error, status, "%.100s: %s", tallis_input_name(file->input), error->message);
 }
 
+/* If the file has lost the text, the lines before it are still counted. */
+static tallis_status reread_body(source *file, tallis_error *error)
+{
+    tl_slice text;
+    tallis_error reason;
+    if (tl_read_ahead_reread(file->ahead, &text, &reason) == TALLIS_OK)
+        return tl_import_write(file->import, text, error);
+    tallis_status status = tl_import_flush(file->import, error);
+    return status == TALLIS_OK ? tl_fail_as(error, &reason) : status;
+}
+
 static tallis_status take_piece(source *file, const tl_input_piece *piece, tallis_error *error)
 {
     tallis_status status = tl_import_write(file->import, piece->head, error);
     if (status != TALLIS_OK || !piece->has_body)
         return status;
-    tl_slice text;
-    if (tl_import_can_take(file->import, &piece->body))
-        status = tl_import_take(file->import, &piece->body, error);
-    else if ((status = tl_read_ahead_reread(file->ahead, &text, error)) == TALLIS_OK)
-        status = tl_import_write(file->import, text, error);
+    status = tl_import_can_take(file->import, &piece->body)
+                 ? tl_import_take(file->import, &piece->body, error)
+                 : reread_body(file, error);
     return status == TALLIS_OK ? tl_import_write(file->import, piece->tail, error) : status;
 }
 
