@@ -31,7 +31,7 @@ typedef struct tl_digest {
     uint32_t index; /* among the chunk's lines */
     uint32_t count; /* of the requests that it stands for */
     bool is_local;  /* its time has no offset */
-    bool is_sample; /* of those that are examined however late they come */
+    bool is_sample; /* it is examined for a forwarded address, wherever in the log it is */
     bool ignores_forwarded;
 } tl_digest;
 
@@ -85,7 +85,8 @@ void tl_totals_add(tallis_visits_totals *sum, const tallis_visits_totals *more);
 
 typedef struct tl_read_ahead tl_read_ahead;
 
-/* What one read of the input gave. A piece with no body is all head. */
+/* What one read of the input gave. Its *body* is whole lines that are digested already, and its
+ * *head* and *tail* are the bytes on either side of those. A piece with no body is all head. */
 typedef struct tl_input_piece {
     tallis_error result; /* as from tallis_input_read() */
     size_t size;
@@ -101,8 +102,9 @@ typedef struct tl_input_piece {
 tl_read_ahead *tl_read_ahead_new(tallis_input *input, const tl_chunk_rules *rules,
                                  tl_log_reader *reader, const char *format);
 
-/* The next piece, which lasts until the next call. Until then the input is left alone, if the piece
- * is empty and no failure. Without `may_read` it gives only what is read already, and then NULL. */
+/* Gives the next piece, which lasts until the next call. An empty piece that is no failure means
+ * that the input had no more when it was read, which may be long ago. Nothing then reads the input
+ * until the next call. Without `may_read` this gives only what is read already, and then NULL. */
 const tl_input_piece *tl_read_ahead_next(tl_read_ahead *ahead, bool may_read);
 
 /* Gives the text of the latest piece's body. */

@@ -16,8 +16,8 @@ enum {
     READ_SIZE = 2 * TL_CHUNK_SIZE,
     HELPER_STARTS_AFTER = 1 << 20, /* bytes */
 
-    /* The helper needs enough to go on with while the caller writes a batch. Only the first few may
-     * be read in order, since those keep their bytes. */
+    /* The helper needs enough slots to go on with while the caller writes a batch. A piece that is
+     * read in order keeps all its bytes, so only a few of those may wait at once. */
     SLOTS = 96,
     IN_ORDER_SLOTS = 8
 };
@@ -59,9 +59,9 @@ struct tl_read_ahead {
     slot slots[SLOTS];    /* a ring */
     size_t first;
     size_t count;
-    bool has_given;  /* the first slot */
+    bool has_given;  /* the caller is using the first slot */
     bool is_flowing; /* the latest read gave bytes, or the caller has asked for another */
-    bool is_reading; /* in order */
+    bool is_reading; /* a thread is reading in order, and has the input to itself */
     bool is_closing;
 };
 
@@ -178,7 +178,7 @@ const tl_input_piece *tl_read_ahead_next(tl_read_ahead *ahead, bool may_read)
     ahead->count -= ahead->has_given;
     ahead->is_flowing = may_read && (ahead->is_flowing || ahead->count == 0);
 
-    /* A helper that ran out of slots is woken only when there are many. */
+    /* A helper that ran out of slots is woken only once half of them are free. */
     if (ahead->count == SLOTS / 2 || (ahead->count > 0 && ahead->count <= IN_ORDER_SLOTS / 2))
         pthread_cond_signal(&ahead->changed);
     const slot *first = &ahead->slots[ahead->first];
