@@ -462,7 +462,7 @@ static tallis_status follow(importer *all, const char *const *paths, size_t coun
     for (source *file = files; file < files + count; file++) {
         if (file->import) {
             tallis_error ignored;
-            if (status == TALLIS_CANCELLED && file->flush_at != 0)
+            if (status == TALLIS_CANCELLED && (file->flush_at != 0 || !file->is_regular))
                 stop_reading(file, error, &ignored);
             report(file, true, error);
         }
