@@ -239,7 +239,7 @@ def test_closing_releases_in_full_batches_whenever_the_leases_end(fresh, client)
 def test_closing_goes_on_past_the_timeout_while_the_server_answers(server, proxy, client):
     process = client(proxy.url(timeout="2s"), ttl_ms=HOUR_MS)
     assert process.ask("many 3000")["held"] == 3000
-    proxy.bandwidth = 150_000  # the releases then take over 2 s
+    proxy.bandwidth = 75_000  # the releases then take more than two timeouts
     process.finish()
     assert server.names("lock:*") == []
 

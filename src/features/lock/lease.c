@@ -128,8 +128,6 @@ tl_lock_request *tl_lease_new_renewal(tallis_lock *lock, tl_time span, tallis_er
 void tl_lease_judge_renewal(const tl_lock_request *renewal)
 {
     tallis_lock *lock = renewal->lock;
-    if (renewal->is_answered)
-        lock->table->answered_at = tl_lease_now();
     if (lock->state != TL_LOCK_HELD)
         return;
     lock->failure.status = tl_op_result(&renewal->op, &lock->failure);

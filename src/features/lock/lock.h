@@ -86,7 +86,10 @@ typedef struct tl_lock_table {
     tallis_lock *waiting_sets;
     int64_t last_number;
     char process[TL_LOCK_PROCESS_MAX]; /* PID@HOST */
-    tl_time answered_at;               /* when a server last answered a renewal or a leave */
+
+    /* While the client closes: the leaves that wait their turn, and how many are under way. */
+    tl_op *unsent_leaves;
+    size_t sent_leaves;
 
     tl_subscriber *subscriber;
     tl_subscription *subscription;
@@ -301,7 +304,7 @@ struct tl_lock_request {
 
     /* For a leave, which release.c sends again until the server has answered it. */
     void (*on_free)(tl_lock_request *request);
-    tl_time retry_until;     /* the end of the lease, or TL_NEVER */
+    tl_time retry_until;     /* the end of the lease */
     unsigned early_failures; /* how many earlier tries failed before their deadline */
 };
 

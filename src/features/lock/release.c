@@ -20,44 +20,38 @@ enum {
     EARLY_FAILURES_MAX = 3
 };
 
-static void launch_leave(tallis_lock *lock, tl_lock_request *leave,
-                         void (*finish)(tl_handle *handle, tl_op *op))
+/* Closing has this many leaves under way at most. Each then has the whole timeout for itself, and
+ * does not spend it waiting behind thousands of others. */
+enum {
+    CLOSING_LEAVES_MAX = 256
+};
+
+static void finish_leave(tl_handle *handle, tl_op *op);
+
+static void launch_leave(tallis_lock *lock, tl_lock_request *leave)
 {
     leave->op.deadline = TL_MIN(leave->op.deadline, leave->retry_until);
-    tl_handle_launch(&lock->wait.handle, &leave->op, finish);
+    tl_handle_launch(&lock->wait.handle, &leave->op, finish_leave);
 }
 
-/* Sends a leave again if the server has not answered it, and says whether it did. A client that is
- * closing does so only if the server has answered other requests meanwhile: the leave has then
- * merely waited behind those. */
-static bool repeat_leave(tallis_lock *lock, const tl_lock_request *leave,
-                         void (*finish)(tl_handle *handle, tl_op *op))
+/* Sends a leave again if the server has not answered it. A client that is closing tries once. */
+static void finish_leave(tl_handle *handle, tl_op *op)
 {
-    if (leave->is_answered) {
-        lock->table->answered_at = tl_lease_now();
-        return false;
-    }
-    tallis_client *client = tl_lock_client(lock);
-    bool has_stalled = leave->op.status != TALLIS_OK && lock->table->answered_at < leave->made_at;
+    const tl_lock_request *leave = (const tl_lock_request *)op;
+    if (leave->is_answered || (tl_client_is_closing(handle->client) && op->status != TALLIS_OK))
+        return;
     tl_time now = tl_now();
-    unsigned early_failures = leave->early_failures + (now < leave->op.deadline);
-    if ((has_stalled && tl_client_is_closing(client)) || now >= leave->retry_until ||
-        early_failures >= EARLY_FAILURES_MAX)
-        return false;
+    unsigned early_failures = leave->early_failures + (now < op->deadline);
+    if (now >= leave->retry_until || early_failures >= EARLY_FAILURES_MAX)
+        return;
     tl_lock_request *again =
-        tl_lock_request_new(client, TL_LOCK_LEAVE, leave->op.key, leave->id, NULL);
+        tl_lock_request_new(handle->client, TL_LOCK_LEAVE, op->key, leave->id, NULL);
     if (!again)
-        return false;
+        return;
     again->token = leave->token;
     again->retry_until = leave->retry_until;
     again->early_failures = early_failures;
-    launch_leave(lock, again, finish);
-    return true;
-}
-
-static void finish_leave(tl_handle *handle, tl_op *op)
-{
-    repeat_leave((tallis_lock *)handle, (const tl_lock_request *)op, finish_leave);
+    launch_leave((tallis_lock *)handle, again);
 }
 
 static tl_lock_request *new_leave(const tallis_lock *lock, tallis_error *error)
@@ -79,7 +73,7 @@ void tl_lock_leave(tallis_lock *lock)
 {
     tl_lock_request *leave = new_leave(lock, NULL);
     if (leave)
-        launch_leave(lock, leave, finish_leave);
+        launch_leave(lock, leave);
 }
 
 /* Reports a lock that closing could not give up, which makes the close fail. */
@@ -90,17 +84,36 @@ static void report_stranded(const tallis_lock *lock, tallis_error *cause)
     tl_client_report(tl_lock_client(lock), cause);
 }
 
+static void finish_abandoning(tl_handle *handle, tl_op *op);
+
+/* Sends the leaves that closing has put off, until `most` are under way. They all get the client's
+ * timeout, however soon their leases end, since only ops with about one deadline share a batch. */
+static void send_closing_leaves(tl_lock_table *table, size_t most)
+{
+    for (; table->unsent_leaves && table->sent_leaves < most; table->sent_leaves++) {
+        tl_op *op = table->unsent_leaves;
+        tl_handle *handle = op->context;
+        table->unsent_leaves = op->next;
+        op->deadline = tl_now() + tl_client_settings(table->client)->timeout;
+        tl_handle_launch(handle, op, finish_abandoning);
+        tl_handle_release(handle);
+    }
+}
+
+/* Once a server has failed to answer, the rest go together, so that closing takes only one more
+ * timeout. */
 static void finish_abandoning(tl_handle *handle, tl_op *op)
 {
     tallis_lock *lock = (tallis_lock *)handle;
     tallis_error failure;
-    if (!repeat_leave(lock, (const tl_lock_request *)op, finish_abandoning) &&
-        tl_op_result(op, &failure) != TALLIS_OK && failure.status != TALLIS_LOST)
+    tallis_status status = tl_op_result(op, &failure);
+    if (status != TALLIS_OK && status != TALLIS_LOST)
         report_stranded(lock, &failure);
+    bool timed_out = status == TALLIS_UNAVAILABLE || status == TALLIS_OUTCOME_UNKNOWN;
+    lock->table->sent_leaves--;
+    send_closing_leaves(lock->table, timed_out ? SIZE_MAX : CLOSING_LEAVES_MAX);
 }
 
-/* The leave of a held lock gets the whole timeout, however soon its lease ends. Only ops with about
- * the same deadline share a batch, and closing may have thousands of leaves to send. */
 void tl_lock_abandon(tallis_lock *lock)
 {
     tallis_error failure;
@@ -108,8 +121,11 @@ void tl_lock_abandon(tallis_lock *lock)
     if (lock->state != TL_LOCK_HELD) {
         tl_lock_leave(lock);
     } else if ((leave = new_leave(lock, &failure))) {
-        leave->retry_until = TL_NEVER;
-        launch_leave(lock, leave, finish_abandoning);
+        tl_handle_retain(&lock->wait.handle);
+        leave->op.context = &lock->wait.handle;
+        leave->op.next = lock->table->unsent_leaves;
+        lock->table->unsent_leaves = &leave->op;
+        send_closing_leaves(lock->table, CLOSING_LEAVES_MAX);
     } else {
         report_stranded(lock, &failure);
     }
@@ -216,7 +232,7 @@ void tl_lock_drop_link(tl_lock_link *link)
     }
     tl_lock_request *leave = member ? end_lease(member) : NULL;
     if (leave)
-        launch_leave(member, leave, finish_leave);
+        launch_leave(member, leave);
 }
 
 /* The release of a set. It records the job's run, if that is done, and only then leaves. */
