@@ -17,7 +17,7 @@
  * a *job*, which here is the user's work that is to succeed once in each period. Sets with the same
  * owner share a member, and that is all that makes a lock re-entrant.
  *
- * To follow an ordinary lock, read acquire.c, lease.c and release.c, and leave the sets for later.
+ * To follow an ordinary lock, read calls.c, acquire.c, lease.c and release.c. Sets can wait.
  *
  *   calls.c     the calls that start a wait
  *   acquire.c   the wait for one lock

@@ -20,7 +20,7 @@ enum {
     EARLY_FAILURES_MAX = 3
 };
 
-/* Closing has this many leaves under way at most. Each then has the whole timeout for itself, and
+/* Closing gives up this many held locks at a time. Each then has the whole timeout for itself, and
  * does not spend it waiting behind thousands of others. */
 enum {
     CLOSING_LEAVES_MAX = 256

@@ -198,13 +198,15 @@ tl_receiver *tl_receiver_new(tl_subscriber *subscriber, const tl_channel *channe
 tl_receiver *tl_receiver_for(tl_subscriber *subscriber, const tl_channel *channel,
                              const tl_address *address);
 
-/* channels.c: the state machine. Any of these calls may free the channel and its bindings. */
+/* channels.c: calling subscriptions back, and the state machine. */
 
 void tl_subscription_deliver(tl_subscription *subscription, tl_slice channel, tl_slice payload);
 void tl_subscriber_end_burst(tl_subscriber *subscriber);
 
 /* Keeps the cause of a fault that is being worked around. */
 void tl_subscriber_note(tl_subscriber *subscriber, const tallis_error *trouble);
+
+/* Any of the following calls may free the channel and its bindings. */
 
 tl_channel *tl_channel_find(const tl_subscriber *subscriber, tl_channel_kind kind, tl_slice name);
 void tl_channel_add(tl_subscriber *subscriber, tl_subscription *subscription);
