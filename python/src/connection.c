@@ -97,6 +97,7 @@ bool gate_close(Gate *gate)
 void connection_wake_later(Call *call)
 {
     if (woken) {
+        call->next_woken = NULL; /* a call that has waited before was in an earlier list */
         *woken->end = call;
         woken->end = &call->next_woken;
         return;

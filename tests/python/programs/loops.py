@@ -302,6 +302,27 @@ async def stalled():
 # Leaks.
 
 
+async def check_a_receive_that_waits_again_wakes_no_other_call():
+    publisher = tallis.connect()  # so that no other call completes together with a receive
+    async with client.subscribe("shared") as messages:
+        calls = [messages.receive() for _ in range(3)]
+        first, second, third = map(asyncio.create_task, calls)
+        await asyncio.sleep(0)
+        publisher.publish("shared", "one")  # This wakes all three, and two wait again.
+        assert (await first).payload == b"one"
+        third.cancel()
+
+        async def is_let_go():
+            return sys.getrefcount(calls[2]) == sys.getrefcount(calls[0])
+
+        await asyncio.wait([third])
+        await until_async(is_let_go)
+        publisher.publish("shared", "two")
+        assert (await second).payload == b"two"
+        await asyncio.sleep(0)
+        assert await is_let_go()
+
+
 def leaks(count):
     """Says how references, objects and the heap grow in each tenth of `count` mixed calls."""
     blocking = tallis.connect()
