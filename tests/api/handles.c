@@ -219,14 +219,15 @@ typedef struct logger {
     atomic_int refused;
 } logger;
 
+/* A slow server may add warnings, which are not counted. */
 static void log_by_adding(void *context, tallis_log_level level, const char *message)
 {
-    (void)level;
     (void)message;
     logger *self = context;
-    self->refused +=
+    bool is_refused =
         tallis_seq_next(self->client, "incidents", NULL, NULL) == TALLIS_CANCELLED &&
         tallis_counter_add_buffered(self->client, "errors", 1, NULL) == TALLIS_CANCELLED;
+    self->refused += is_refused && level == TALLIS_LOG_ERROR;
 }
 
 /* Closing logs each buffered add that fails, while it is still writing the others. It then frees
