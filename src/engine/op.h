@@ -28,7 +28,8 @@ typedef struct tl_op tl_op;
 typedef struct tl_holder tl_holder;
 typedef struct tl_once tl_once;
 
-/* Ops of one kind that combine, in arrival order. They have one key, unless they have several. */
+/* Ops of one kind that combine, in arrival order. Ops with a single key combine only if it is the
+ * same. Those with several keys may differ in all of them. */
 typedef struct tl_group {
     tl_op *first;
     tl_op *last;
