@@ -439,6 +439,8 @@ static bool handle_commands(tl_engine *engine, tl_node *node, tl_batch *batch, t
 static bool handle_batch(tl_engine *engine, tl_node *node, tl_batch *batch, tl_reply **replies,
                          size_t count)
 {
+    if (batch->refusals == 0 || !tl_reply_is_error(replies[0]))
+        atomic_store_explicit(&engine->progressed_at, engine->now, memory_order_relaxed);
     if (batch->state == TL_BATCH_ABANDONED) {
         tl_batch_recycle(engine, batch);
         return true;

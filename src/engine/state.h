@@ -273,6 +273,7 @@ struct tl_engine {
     atomic_bool giving_up; /* every op is to fail as if its deadline had passed */
 
     alignas(TL_CACHE_LINE) tl_totals totals;
+    _Atomic(tl_time) progressed_at; /* of the latest reply that was no repeated refusal */
     tl_time now;
     tl_time round_trip; /* about the shortest recent one */
     size_t active;      /* ops taken in and not yet finished */

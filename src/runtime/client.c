@@ -139,6 +139,11 @@ bool tallis_dispatch_soon(tallis_client *client)
     return tallis_fd(client) >= 0 && tl_driver_spin_in_loop(&client->driver);
 }
 
+tl_time tl_client_progressed_at(const tallis_client *client)
+{
+    return client->engine.progressed_at;
+}
+
 void tl_client_give_up(tallis_client *client)
 {
     client->engine.giving_up = true;
