@@ -181,6 +181,12 @@ static void go_down(tl_engine *engine, tl_node *node)
 
 /* Dialling. */
 
+/* How many times the usual patience a link gets that may be slow. A call can still outlast two
+ * silent connections in a row. */
+enum {
+    SLOW_LINK_PATIENCE = 3
+};
+
 static bool is_still_silent(const tl_node *node)
 {
     return node->silent && node->activity == node->link.connection->activity;
@@ -204,6 +210,8 @@ static void collect_dial(tl_engine *engine, tl_node *node)
     tl_dial_job *job = &node->dial;
     if (!tl_dial_collect(job, engine->now))
         return;
+    if (node->link.connection && is_still_silent(node) && job->link.connection)
+        node->slow_until = engine->now + engine->settings->timeout;
     bool replaces =
         !node->link.connection || is_still_silent(node) || tl_replicas_dialled(engine, node);
     if (replaces && job->link.connection && node->mapped)
@@ -226,10 +234,12 @@ static bool awaits_unrepeatable(const tl_node *node)
     return false;
 }
 
-/* A silent connection may be dead, or its server only busy, so it is kept until another works. */
+/* A silent connection may be dead, or its server only busy, so it is kept until another works. That
+ * one gets more patience at first, or a batch that is slow to cross the link would never arrive. */
 static void watch_for_silence(tl_engine *engine, tl_node *node)
 {
-    tl_time patience = engine->settings->patience + tl_replicas_delay(node);
+    tl_time factor = engine->now < node->slow_until ? SLOW_LINK_PATIENCE : 1;
+    tl_time patience = factor * engine->settings->patience + tl_replicas_delay(node);
     bool overdue = tl_node_owed(node) > 0 && engine->now - node->active_at >= patience;
     if (node->activity != node->link.connection->activity ||
         (overdue && awaits_unrepeatable(node))) {

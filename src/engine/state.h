@@ -234,9 +234,10 @@ struct tl_node {
     tl_buffer replies; /* those that have come for the oldest expectation */
     size_t rounds;     /* in flight */
     bool round_open;
-    bool is_streaming; /* its latest batch was of asynchronous plain commands */
-    uint64_t activity; /* the connection's count, when it was last seen to change */
-    tl_time active_at; /* when that was, or when a reply became due if that is later */
+    bool is_streaming;  /* its latest batch was of asynchronous plain commands */
+    uint64_t activity;  /* the connection's count, when it was last seen to change */
+    tl_time active_at;  /* when that was, or when a reply became due if that is later */
+    tl_time slow_until; /* a silent connection was replaced, but the link may only be slow */
 
     const tl_script *loaded[TL_SCRIPTS_MAX]; /* those that this connection has sent */
     bool writes_receipts; /* this connection has written one, so the ACL allows it */
