@@ -135,7 +135,9 @@ TALLIS_API tallis_status tallis_lock_acquire_many_async(tallis_client *client,
                                                         tallis_error *error);
 
 /* Says that the job of a lock with `once_per_ms` has succeeded. It does not block: the release,
- * or else tallis_close(), records that before it lets anyone else in, and fails if it cannot. */
+ * or else tallis_close(), records that before it lets anyone else in, and fails if it cannot. After
+ * a release that fails, even with TALLIS_LOST, the client keeps trying to record it. If it gives
+ * up, the next tallis_flush() or tallis_close() fails. */
 TALLIS_API tallis_status tallis_lock_mark_done(tallis_lock *lock, tallis_error *error);
 
 /* Removes the record of the job's last success, so that the job is due again in this period. It
@@ -153,7 +155,8 @@ TALLIS_API tallis_status tallis_lock_cancel(tallis_client *client, const char *n
                                             const void *context, tallis_error *error);
 
 /* Gives up the lock and frees the handle, whatever the result. TALLIS_LOST means that it had been
- * lost. If the server cannot be reached, the client keeps trying until the lease ends.
+ * lost. If the server cannot be reached, the client keeps trying until the lease ends. Closing
+ * waits for that while servers answer, and fails after a whole timeout with no answer.
  *
  * This waits for a running `on_lost` to return, and none starts afterwards. NULL is accepted.
  * Asynchronous calls on the handle that have yet to call back may fail with TALLIS_LOST.

@@ -188,18 +188,6 @@ tallis_status tl_submit_or_notify(tl_op *op, tl_callback *callback, void *contex
     return tl_fail_as(error, &failure);
 }
 
-tallis_status tl_submit_or_launch(tl_op *op, tl_callback *callback, void *context,
-                                  void (*finish)(tl_op *op), tallis_error *error)
-{
-    tallis_status status = enqueue(op, callback, context, error);
-    if (status != TALLIS_OK) {
-        /* The wait for room may have used up its time. */
-        op->deadline = tl_now() + tl_op_client(op)->settings.timeout;
-        tl_launch(op, finish);
-    }
-    return status;
-}
-
 void tl_launch(tl_op *op, void (*finish)(tl_op *op))
 {
     op->finish = finish;

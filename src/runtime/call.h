@@ -55,11 +55,6 @@ tallis_status tl_submit(tl_op *op, tl_callback *callback, void *context, tallis_
 tallis_status tl_submit_or_notify(tl_op *op, tl_callback *callback, void *context,
                                   tallis_error *error);
 
-/* As tl_submit(), for an op that must run even if the call is refused: it then goes to tl_launch()
- * with `finish`. It must retain a handle, so that closing waits for it. */
-tallis_status tl_submit_or_launch(tl_op *op, tl_callback *callback, void *context,
-                                  void (*finish)(tl_op *op), tallis_error *error);
-
 /* Queues an op of the library's own, from any thread and without blocking. `finish` gets it back on
  * the driver, never inside this call, and frees it or queues it again. The feature bounds how many
  * it has, and waits for them when it closes. */

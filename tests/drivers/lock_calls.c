@@ -8,6 +8,9 @@
  *   buffer COUNT      makes a buffered add to each of that many counters
  *   many COUNT        takes that many other locks, which `held` counts too
  *   vary MS           makes the leases of `many` longer by 0 to 15 times this, in turn
+ *   done              marks the jobs of `many` as done
+ *   drop              releases those locks, and does not wait
+ *   dropped COUNT     waits for that many of their callbacks
  */
 #include <inttypes.h>
 #include <stdio.h>
@@ -31,6 +34,7 @@ static struct {
     test_latch lost;
     int64_t lost_at_ms;
     test_latch granted;
+    test_latch dropped;
     int64_t vary_ms;
     tallis_lock *many[MANY_MAX];
 } self;
@@ -90,6 +94,21 @@ static tallis_status buffer(long count, tallis_error *error)
     return TALLIS_OK;
 }
 
+static void mark_many_done(tallis_error *error)
+{
+    for (size_t i = 0; i < MANY_MAX && self.many[i]; i++)
+        driver_must(tallis_lock_mark_done(self.many[i], error), error);
+}
+
+/* A release that is refused or times out is still made, so its result is of no interest. */
+static void drop_many(void)
+{
+    for (size_t i = 0; i < MANY_MAX && self.many[i]; i++) {
+        tallis_lock_release_async(self.many[i], test_latch_done, &self.dropped, NULL);
+        self.many[i] = NULL;
+    }
+}
+
 static tallis_status obey(const char *word, long number, tallis_error *error)
 {
     if (strcmp(word, "acquire") == 0)
@@ -110,8 +129,14 @@ static tallis_status obey(const char *word, long number, tallis_error *error)
     }
     if (strcmp(word, "lost") == 0)
         return test_latch_wait(&self.lost, 1);
+    if (strcmp(word, "dropped") == 0)
+        return test_latch_wait(&self.dropped, (size_t)number);
     if (strcmp(word, "vary") == 0)
         self.vary_ms = number;
+    if (strcmp(word, "done") == 0)
+        mark_many_done(error);
+    if (strcmp(word, "drop") == 0)
+        drop_many();
     if (strcmp(word, "release") != 0)
         return TALLIS_OK;
     tallis_lock *lock = self.lock;
@@ -139,6 +164,7 @@ int main(int argc, char **argv)
                                          .permits = driver_number(argv, "permits", 0),
                                          .ttl_ms = driver_number(argv, "ttl_ms", 0),
                                          .notice_ms = driver_number(argv, "notice_ms", 0),
+                                         .once_per_ms = driver_number(argv, "once_per_ms", 0),
                                          .on_lost = on_lost,
                                          .context = &self.lost};
     char line[64];

@@ -19,6 +19,10 @@ def release(process):
     assert process.ask("release")["status"] == "ok", process
 
 
+def scripts_run(node):
+    return node.calls("evalsha") + node.calls("eval")
+
+
 def waiters(servers):
     """Each waiter has two members in the state key, and one is in the highest band."""
     return sum(

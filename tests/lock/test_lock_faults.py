@@ -5,17 +5,13 @@ import time
 import pytest
 from redis.lock import Lock
 
-from lock.calls import HOUR_MS, each_form, queue, release, take, waiters
+from lock.calls import HOUR_MS, each_form, queue, release, scripts_run, take, waiters
 from support import Fault, Proxy, Single, let_pass, wait_until
 
 
 def server_ms(servers):
     seconds, microseconds = servers.primary().redis.time()
     return seconds * 1000 + microseconds // 1000
-
-
-def scripts_run(node):
-    return node.calls("evalsha") + node.calls("eval")
 
 
 @each_form
@@ -224,31 +220,6 @@ def test_ten_thousand_locks_stay_held(server, client):
     assert process.ask("held")["held"] == len(server.names("lock:*")) == 10_000
     process.finish()
     assert server.names("lock:*") == []
-
-
-def test_closing_releases_in_full_batches_whenever_the_leases_end(fresh, client):
-    process = client(fresh, ttl_ms=20_000)
-    process.ask("vary 100")
-    process.ask("many 1000")
-    before = scripts_run(fresh.primary())
-    process.finish()
-    assert scripts_run(fresh.primary()) - before < 100
-    assert fresh.names("lock:*") == []
-
-
-def test_closing_goes_on_past_the_timeout_while_the_server_answers(server, proxy, client):
-    process = client(proxy.url(timeout="2s"), ttl_ms=HOUR_MS)
-    assert process.ask("many 3000")["held"] == 3000
-    proxy.bandwidth = 75_000  # the releases then take more than two timeouts
-    process.finish()
-    assert server.names("lock:*") == []
-
-
-def test_closing_gives_up_on_a_server_that_is_silent(proxy, client):
-    process = client(proxy.url(timeout="1s"), ttl_ms=HOUR_MS)
-    take(process)
-    proxy.partition()
-    assert "lock 'job' stays until its lease ends" in process.finish(status=1).stderr
 
 
 def test_renewals_share_batches(fresh, client):

@@ -138,6 +138,13 @@ static tallis_status run_command(cli_call *call, tallis_error *error)
     while (names[++plan.name_count]);
     status = cli_guard_run(call->client, &plan, &call->exit_code, error);
 
+    /* Closing retries a release that has failed. The exit code stays that of the command. */
+    if (status == TALLIS_OK) {
+        if (tallis_close(call->client, error) != TALLIS_OK)
+            cli_say("warning: %s", error->message);
+        call->client = NULL;
+    }
+
     /* cron mails whatever a job prints, so only a person at a terminal is told of a skipped run. */
     if (status == TALLIS_NOT_FOUND) {
         if (call->terminal)

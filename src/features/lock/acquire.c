@@ -217,21 +217,16 @@ void tl_lock_notify(tl_wait *wait, const tallis_error *error)
     ((tallis_lock_fn *)wait->callback)(wait->context, error, error ? NULL : (tallis_lock *)wait);
 }
 
-/* Closing has cancelled every wait by now, except one whose first try began during the close. */
+/* Closing has cancelled every wait by now, except one whose first try began during the close. A
+ * member is given up by its sets. */
 static void close_lock(tl_handle *handle)
 {
     tallis_lock *lock = (tallis_lock *)handle;
-
-    /* A job's success must be recorded before its lock is given up. Handles close oldest first, so
-     * a member that its owner took earlier closes before the job's set does. */
-    for (tl_lock_link *link = lock->links, *next = NULL; link; link = next) {
-        next = link->next;
-        tl_lock_abandon_job(link->set);
-    }
     if (!lock->wait.has_ended)
         tl_wait_fail(&lock->wait, TALLIS_CANCELLED, "the client is closing");
-    else if (lock->state == TL_LOCK_HELD || lock->state == TL_LOCK_LOST)
+    else if (!lock->links && (lock->state == TL_LOCK_HELD || lock->state == TL_LOCK_LOST))
         tl_lock_abandon(lock);
+    tl_lock_watch_tries(lock);
 }
 
 const tl_wait_type tl_lock_type = {

@@ -160,6 +160,8 @@ static void renew(tallis_lock *lock)
 {
     tl_time span = lock->terms.lease;
     lock->lease.renews_at = tl_lease_now() + interval_of(lock) / TICKS_PER_INTERVAL;
+    if (tl_lock_awaits_record(lock))
+        return;
     tl_lock_request *renewal =
         tl_lease_new_renewal(lock, lock->terms.fixed ? 0 : span, &lock->failure);
     if (!renewal)

@@ -25,6 +25,7 @@
  *   runs.c      the record of a job's last run
  *   lease.c     renewing its lease, and noticing that it is lost
  *   release.c   giving it up: to the server, or straight to a waiter of the same client
+ *   leave.c     sending a leave or a record until the server has it, or closing gives up
  *   fenced.c    reading and writing under its token
  *   inspect.c   its status, and breaking or resizing it
  *   table.c     the client's locks by name, and the pushes that wake their waiters
@@ -87,9 +88,12 @@ typedef struct tl_lock_table {
     int64_t last_number;
     char process[TL_LOCK_PROCESS_MAX]; /* PID@HOST */
 
-    /* While the client closes: the leaves that wait their turn, and how many are under way. */
-    tl_op *unsent_leaves;
-    size_t sent_leaves;
+    /* The leaves and records that are under way in the background. */
+    struct {
+        size_t count;
+        tl_timer watchdog; /* runs while closing waits for them */
+        bool are_given_up;
+    } tries;
 
     tl_subscriber *subscriber;
     tl_subscription *subscription;
@@ -170,12 +174,20 @@ typedef struct tl_lock_link {
     struct tl_lock_link *next;
 } tl_lock_link;
 
+/* How far a leave or a record has come, which is sent again if it fails. */
+typedef struct tl_lock_retry {
+    tl_time until; /* by tl_now(): when it would no longer do any good */
+    unsigned timeouts;
+    unsigned early_failures; /* tries that failed before their deadline */
+} tl_lock_retry;
+
 /* A job that is to succeed once in each period. */
 typedef struct tl_lock_job {
     int64_t period_ms; /* 0 if the set is not for such a job */
     const tl_zone *zone;
-    int64_t began_ms; /* by the server's clock */
-    atomic_bool is_done;
+    int64_t began_ms;         /* by the server's clock */
+    atomic_bool needs_record; /* it is done, and the server does not know yet */
+    tl_lock_retry retry;
 } tl_lock_job;
 
 /* The steps of a set's wait, in order. Those marked "job" are only for one with a period. */
@@ -237,6 +249,16 @@ static inline size_t tl_lock_count(const tallis_lock *lock)
 static inline tallis_lock *tl_lock_at(tallis_lock *lock, size_t index)
 {
     return lock->as_set ? lock->as_set->links[index].member : lock;
+}
+
+/* Whether this is a member that all its sets have released, and that stays only until a job's run
+ * is on record. It is neither renewed nor re-entered. */
+static inline bool tl_lock_awaits_record(const tallis_lock *lock)
+{
+    const tl_lock_link *link = lock->links;
+    while (link && link->set->state == TL_LOCK_ENDED)
+        link = link->next;
+    return lock->links && !link;
 }
 
 /* Wakes a set's wait from the timer thread. If it ran at once, it could free the member that is
@@ -302,10 +324,10 @@ struct tl_lock_request {
 
     tallis_lock *lock; /* that a renewal or a user's leave is for */
 
-    /* For a leave, which release.c sends again until the server has answered it. */
+    /* For a leave. */
     void (*on_free)(tl_lock_request *request);
-    tl_time retry_until;     /* the end of the lease */
-    unsigned early_failures; /* how many earlier tries failed before their deadline */
+    tl_lock_retry retry;
+    bool was_held;
 };
 
 /* Copies `id`. A renewal or a leave by one who is no holder fails with TALLIS_LOST, and a break
@@ -429,22 +451,39 @@ void tl_lock_op_unref(tl_op *op);
 void tl_lease_spawn_renewals(tl_lock_op *parent, tl_time lease);
 bool tl_lease_end_renewals(tl_lock_op *parent, const tl_op *renewals);
 
+/* leave.c */
+
+/* Tells the server, in the background, that a holder or a waiter has gone. */
+void tl_lock_leave(tallis_lock *lock);
+
+/* For a leave that is part of the user's call. The first makes it. Once it has finished or been
+ * refused, the second sends it again in the background if the server has not answered it. */
+tl_lock_request *tl_lock_prepare_leave(const tallis_lock *lock, tallis_error *error);
+void tl_lock_see_through(tallis_lock *lock, const tl_lock_request *leave);
+
+/* The first launches one try of a leave or a record. Its `finish` must end with the second. */
+void tl_lock_begin_try(tallis_lock *lock, tl_op *op, const tl_lock_retry *retry,
+                       void (*finish)(tl_handle *handle, tl_op *op));
+void tl_lock_end_try(tl_lock_table *table);
+
+/* Counts a try that failed or never ran, and says whether another should follow. */
+bool tl_lock_may_retry(const tallis_lock *lock, tl_lock_retry *retry, const tl_op *failed);
+
+/* Once the handle has been closed, this sets a limit to how long the client's tries may go without
+ * an answer. */
+void tl_lock_watch_tries(const tallis_lock *lock);
+
 /* release.c */
 
 /* Until when a holder in this client may hand its lock to the waiter, or 0. */
 tl_time tl_lock_handover_until(const tallis_lock *waiter);
 
-/* Tells the server, in the background, that a holder or a waiter has gone. */
-void tl_lock_leave(tallis_lock *lock);
-
 /* Has a set let go of a member. If no other set has it, it is released in the background, or its
  * wait is ended. */
 void tl_lock_drop_link(tl_lock_link *link);
 
-/* Gives up an ordinary lock that the user still has when the client closes. */
+/* These give up, in the background, an ordinary lock or a set that is held or lost. */
 void tl_lock_abandon(tallis_lock *lock);
-
-/* The same for a set whose job is done, which it records first. It leaves any other set alone. */
-void tl_lock_abandon_job(tallis_lock *set);
+void tl_lock_abandon_set(tallis_lock *set);
 
 #endif

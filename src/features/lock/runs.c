@@ -148,7 +148,7 @@ tallis_status tallis_lock_mark_done(tallis_lock *lock, tallis_error *error)
                        "the lock was not taken with a period to run once in");
     tallis_status status = tl_lock_ref_if_held(lock, error);
     if (lock && status == TALLIS_OK) {
-        lock->as_set->job.is_done = true;
+        lock->as_set->job.needs_record = true;
         tl_handle_lock_and_release(lock);
     }
     return status;

@@ -89,7 +89,7 @@ static tallis_lock *find_owned(const tallis_lock *lock, tl_slice key)
 {
     const tl_lock_entry *entry = lock->terms.owner ? tl_lock_table_find(lock->table, key) : NULL;
     tallis_lock *held = entry ? entry->holders : NULL;
-    while (held && held->terms.owner != lock->terms.owner)
+    while (held && (held->terms.owner != lock->terms.owner || tl_lock_awaits_record(held)))
         held = held->next;
     return held;
 }
@@ -356,13 +356,13 @@ static void ended(tl_wait *wait)
     drop_members(lock->as_set);
 }
 
-/* The members are handles too, so closing gives up those that the set leaves. */
 static void close_set(tl_handle *handle)
 {
     tallis_lock *lock = (tallis_lock *)handle;
     tl_wait_fail(&lock->wait, TALLIS_CANCELLED, "the client is closing");
-    tl_lock_abandon_job(lock);
-    tl_lock_move(lock, TL_LOCK_ENDED);
+    if (lock->state != TL_LOCK_ENDED)
+        tl_lock_abandon_set(lock);
+    tl_lock_watch_tries(lock);
 }
 
 static void destroy(tl_handle *handle)

@@ -1,0 +1,136 @@
+/* Seeing a leave or a job's record through to the server, in the background. One that fails is sent
+ * again. A closing client waits for them all while servers answer, however long that takes, and
+ * gives up after a whole timeout without an answer. */
+#include "features/lock/lock.h"
+
+/* On a slow link, requests time out behind one another. Each timeout therefore earns the next try
+ * this much more time. First tries get none, since a distant deadline makes receipts last. */
+#define TIME_PER_TIMEOUT (60 * TL_SECOND)
+
+/* Giving up ends only the ops that are under way, so it is repeated this often. */
+#define GIVE_UP_INTERVAL (10 * TL_MS)
+
+enum {
+    EARLY_FAILURES_MAX = 3
+};
+
+static void check_progress(void *context)
+{
+    tl_lock_table *table = context;
+    tallis_client *client = table->client;
+    tl_time due = tl_client_progressed_at(client) + tl_client_settings(client)->timeout;
+    tl_time now = tl_now();
+    table->tries.are_given_up |= now >= due;
+    if (table->tries.are_given_up) {
+        tl_client_give_up(client);
+        due = now + GIVE_UP_INTERVAL;
+    }
+    tl_timer_start(client, &table->tries.watchdog, due);
+}
+
+void tl_lock_watch_tries(const tallis_lock *lock)
+{
+    tl_lock_table *table = lock->table;
+    tl_timer *watchdog = &table->tries.watchdog;
+    if (!lock->wait.handle.is_closed || table->tries.count == 0 || watchdog->armed)
+        return;
+    *watchdog = (tl_timer){.fire = check_progress, .context = table};
+    tl_timer_start(table->client, watchdog, tl_now() + tl_client_settings(table->client)->timeout);
+}
+
+/* Only ops with about the same deadline share a batch, so `until` is rounded up. */
+void tl_lock_begin_try(tallis_lock *lock, tl_op *op, const tl_lock_retry *retry,
+                       void (*finish)(tl_handle *handle, tl_op *op))
+{
+    tl_time until = retry->until - retry->until % TL_SECOND + TL_SECOND;
+    op->deadline = TL_MIN(op->deadline + retry->timeouts * TIME_PER_TIMEOUT, until);
+    lock->table->tries.count++;
+    tl_lock_watch_tries(lock);
+    tl_handle_launch(&lock->wait.handle, op, finish);
+}
+
+void tl_lock_end_try(tl_lock_table *table)
+{
+    if (--table->tries.count > 0)
+        return;
+    table->tries.are_given_up = false;
+    tl_timer_stop(table->client, &table->tries.watchdog);
+}
+
+bool tl_lock_may_retry(const tallis_lock *lock, tl_lock_retry *retry, const tl_op *failed)
+{
+    if (failed->status == TALLIS_OK)
+        return true;
+    tl_time now = tl_now();
+    if (now < failed->deadline)
+        retry->early_failures++;
+    else
+        retry->timeouts++;
+    return now < retry->until && retry->early_failures < EARLY_FAILURES_MAX &&
+           !lock->table->tries.are_given_up;
+}
+
+/* Reports a lock that closing could not give up, which makes the close fail. */
+static void report_stranded(const tallis_lock *lock, const tallis_error *cause)
+{
+    if (!tl_client_is_closing(tl_lock_client(lock)))
+        return;
+    tallis_error failure;
+    tl_error_set(&failure, cause->status, "lock '%.*s' stays until its lease ends: %s",
+                 TL_SHOW_LOCK(lock), cause->message);
+    tl_client_report(tl_lock_client(lock), &failure);
+}
+
+static void finish_leave(tl_handle *handle, tl_op *op)
+{
+    tallis_lock *lock = (tallis_lock *)handle;
+    tl_lock_see_through(lock, (const tl_lock_request *)op);
+    tl_lock_end_try(lock->table);
+}
+
+void tl_lock_see_through(tallis_lock *lock, const tl_lock_request *leave)
+{
+    if (leave->is_answered)
+        return;
+    tallis_error cause;
+    tl_op_result(&leave->op, &cause);
+    tl_lock_retry retry = leave->retry;
+    tl_lock_request *again = NULL;
+    if (tl_lock_may_retry(lock, &retry, &leave->op))
+        again = tl_lock_request_new(tl_lock_client(lock), TL_LOCK_LEAVE, leave->op.key, leave->id,
+                                    &cause);
+    if (again) {
+        again->token = leave->token;
+        again->was_held = leave->was_held;
+        again->retry = retry;
+        tl_lock_begin_try(lock, &again->op, &retry, finish_leave);
+    } else if (leave->was_held) {
+        report_stranded(lock, &cause);
+    }
+}
+
+tl_lock_request *tl_lock_prepare_leave(const tallis_lock *lock, tallis_error *error)
+{
+    tl_lock_request *leave = tl_lock_leave_new(lock, error);
+    if (!leave)
+        return NULL;
+    leave->was_held = lock->state == TL_LOCK_HELD;
+
+    /* The server knows nothing of the tokens that hand-overs gave out. */
+    leave->token = lock->grant.handovers > 0 ? lock->grant.token : 0;
+
+    /* A waiter's last request may have been granted just now, with its reply lost. */
+    tl_time left = lock->grant.token ? lock->lease.ends_by - leave->made_at : lock->terms.lease;
+    leave->retry.until = tl_now() + left;
+    return leave;
+}
+
+void tl_lock_leave(tallis_lock *lock)
+{
+    tallis_error cause;
+    tl_lock_request *leave = tl_lock_prepare_leave(lock, &cause);
+    if (leave)
+        tl_lock_begin_try(lock, &leave->op, &leave->retry, finish_leave);
+    else if (lock->state == TL_LOCK_HELD)
+        report_stranded(lock, &cause);
+}
