@@ -218,6 +218,8 @@ void call_complete(Call *call, const tallis_error *error, PyObject *value)
     }
     END_GUARDED();
 
+    if (!wanted && asynchronous && call->connection->asyncio)
+        call->connection->abandoned--;
     if (!wanted)
         drop_result(call, value);
     if (awaited) {
@@ -350,6 +352,8 @@ void call_abandon(Call *call)
     callback = call->callback;
     call->callback = NULL;
     END_GUARDED();
+    if (state == CALL_RUNNING && call->connection->asyncio)
+        connection_abandon(call->connection);
     if (state == CALL_RUNNING)
         tallis_cancel_fire(call->cancel);
     if (state == CALL_RUNNING && call->withdraw)

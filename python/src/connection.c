@@ -166,7 +166,7 @@ static PyObject *dispatch_in_loop(PyObject *self, PyObject *loop)
     return dispatch((Connection *)self, loop) ? none() : NULL;
 }
 
-/* An asyncio client gets a thread only to close, and a loop may then take its last callback. */
+/* An asyncio client gets this thread only to close, and a loop may then take its last callback. */
 static PyObject *dispatch_until_closed(PyObject *object, PyObject *unused)
 {
     (void)unused;
@@ -183,6 +183,31 @@ bool connection_serve(Connection *connection)
     bool started = succeeded(GLUE("serve", "(O)", connection));
     connection->served = started;
     return started;
+}
+
+void connection_abandon(Connection *connection)
+{
+    if (connection->abandoned++ > 0 || python_exiting ||
+        connection->generation != process_generation)
+        return;
+    connection->abandoned++;
+    PyObject *kind, *exception, *traceback;
+    PyErr_Fetch(&kind, &exception, &traceback);
+    if (!succeeded(GLUE("stand_by", "OO", connection, connection->loops))) {
+        connection->abandoned--;
+        ignore_result(NULL);
+    }
+    PyErr_Restore(kind, exception, traceback);
+}
+
+/* For the thread that stands by. It gives True, and counts that thread out, once no call is left.
+ */
+static PyObject *stand_down(PyObject *object, PyObject *unused)
+{
+    (void)unused;
+    int alone = 1;
+    return PyBool_FromLong(
+        atomic_compare_exchange_strong(&((Connection *)object)->abandoned, &alone, 0));
 }
 
 /* Keeps the loop awake while a reply is about to come. It goes on serving its other work. */
@@ -439,6 +464,7 @@ bool connections_init(PyObject *module)
     static PyMethodDef methods[] = {
         {"dispatch", dispatch_in_loop, METH_O, NULL},
         {"poll", poll_in_loop, METH_O, NULL},
+        {"stand_down", stand_down, METH_NOARGS, NULL},
         {"dispatch_until_closed", dispatch_until_closed, METH_NOARGS, NULL},
         {0},
     };

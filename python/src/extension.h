@@ -187,6 +187,7 @@ typedef struct Connection {
     atomic_bool closing;
     atomic_bool dispatching;
     atomic_bool polling;                /* a loop is due to dispatch again without sleeping */
+    atomic_int abandoned;               /* running calls that nobody awaits, and their thread */
     PyObject *loops;                    /* the set of event loops that watch `fd` */
     PyObject *parked;                   /* the set of calls that closing must `withdraw` */
     Call *closer;                       /* that waits for the client to close, or NULL */
@@ -220,6 +221,10 @@ bool connection_serve(Connection *connection);
 
 /* Has an event loop dispatch, for a call that it has just made. */
 bool connection_attach(Connection *connection, PyObject *loop);
+
+/* Counts a running call of an asyncio client that nobody awaits any more. Its loop may end first,
+ * so a thread stands by to dispatch until call_complete() has counted all such calls out. */
+void connection_abandon(Connection *connection);
 
 /* Waits a moment for callbacks, and runs them on this thread. */
 void connection_poll(Connection *connection);

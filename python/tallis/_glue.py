@@ -9,6 +9,7 @@ import itertools
 import os
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from datetime import date, datetime
@@ -24,10 +25,12 @@ if TYPE_CHECKING:
 __all__ = ["AlreadyDone", "NotAcquired", "from_status"]
 
 WARNING = 1  # The library's number for that level.
+STAND_BY_PAUSE = 0.05
 
 
 class Connection(Protocol):
-    def dispatch(self, loop: "AbstractEventLoop", /) -> None: ...
+    def dispatch(self, loop: "AbstractEventLoop | None", /) -> None: ...
+    def stand_down(self) -> bool: ...
     def dispatch_until_closed(self) -> None: ...
 
 
@@ -169,6 +172,20 @@ def detach(fd: int, loops: set["AbstractEventLoop"]) -> None:
         schedule(loop, loop.remove_reader, fd, None)
 
 
+def stand_by(connection: Connection, loops: set["AbstractEventLoop"]) -> None:
+    """Finishes cancelled calls while no loop runs, so that a late grant is still given back."""
+
+    def run() -> None:
+        while True:
+            time.sleep(STAND_BY_PAUSE)
+            if connection.stand_down():
+                return
+            if not any(loop.is_running() for loop in loops.copy()):
+                connection.dispatch(None)
+
+    start_thread(run)
+
+
 def schedule(
     loop: "AbstractEventLoop",
     function: Callable[[Any], object],
@@ -206,9 +223,11 @@ def wait_in_greenlet(call: Call) -> None:
 
     loop = gevent.get_hub().loop
     finished = gevent.event.Event()
-    call.add_done_callback(lambda _: loop.run_callback_threadsafe(finished.set))
-    # A hub that has nothing else to wait for would give up, so this keeps a timer running.
+    # A call that waits a second time may be woken for its first wait, so each turn asks anew.
     while not call.done():
+        finished.clear()
+        call.add_done_callback(lambda _: loop.run_callback_threadsafe(finished.set))
+        # A hub that has nothing else to wait for would give up, so this keeps a timer running.
         finished.wait(60)
 
 

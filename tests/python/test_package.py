@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support import Fault
+from support import Fault, wait_until
 
 PROGRAMS = Path(__file__).parent / "programs"
 STYLES = pytest.mark.parametrize("style", ["blocking", "asyncio"])
@@ -51,6 +51,22 @@ def test_the_log_goes_to_logging(build, server, proxy, style):
         "bin/python", PROGRAMS / "process.py", "log_to_logging", style, server=proxy
     )
     assert program.stdout == "WARNING\n" and proxy.counts[Fault.DROP_REPLY] == 1
+
+
+@pytest.mark.parametrize("which", ["kept", "dropped"])
+def test_a_cancelled_call_is_undone_though_its_loop_has_ended(build, server, proxy, which):
+    words = PROGRAMS / "loops.py", "answered_after_the_loop", which
+    program = build.start("bin/python", *words, server=proxy)
+    assert program.read_line() == "ready"
+    proxy.stall()
+    program.write("\n")
+    assert program.read_line() == "ended"
+    proxy.heal()
+    wait_until(lambda: server.names("tallis:lock-token:*"), "the grant")
+    wait_until(lambda: not server.names("lock:*"), "the lock to be given back")
+    if which == "dropped":
+        wait_until(lambda: proxy.open_connections() == 0, "the client to close")
+    assert program.finish().stderr == ""
 
 
 def test_no_call_blocks_the_loop(build, server, proxy):

@@ -68,6 +68,9 @@ class Proxy:
     def url(self, **options):
         return self._rewrite(self.topology.url(**options).encode()).decode()
 
+    def open_connections(self):
+        return len(self._links)
+
     def port_for(self, node):
         return self._ports[node.port].number
 

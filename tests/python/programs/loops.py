@@ -271,6 +271,23 @@ async def check_closing_leaves_nothing_in_the_loop():
     await until_async(is_clean)
 
 
+def answered_after_the_loop(which):
+    """The answer to a try comes after the loop has ended. The client is "kept" or "dropped"."""
+
+    async def leave_a_try():
+        own = client if which == "kept" else tallis.aio.connect()
+        await own.counter("hits").add()
+        say("ready")
+        sys.stdin.readline()
+        asyncio.create_task(own.lock("job", ttl="10m", wait=0).acquire())
+        await asyncio.sleep(0)
+
+    asyncio.run(leave_a_try())
+    gc.collect()
+    say("ended")
+    sys.stdin.readline()
+
+
 async def stalled():
     """The test has stalled the network. Every call is under way, and the loop still turns."""
     grant = await client.lock("held").acquire()

@@ -394,6 +394,25 @@ def greenlets(patch):
         gevent.spawn_later(0.01, client.publish, "news", "hello")
         assert reader.get().text == "hello"
 
+    class WokenEarly:
+        """A call that waits again can get the wake-up that was meant for its last wait."""
+
+        looks, waits, other = 0, 0, gevent.spawn_later(0.05, lambda: None)
+
+        def add_done_callback(self, callback):
+            self.waits += 1
+            if self.waits == 1:
+                callback(self)
+            else:
+                self.other.link(callback)
+
+        def done(self):
+            self.looks += 1
+            assert self.looks < 100, "the greenlet spins, and lets no other run"
+            return self.other.dead
+
+    tallis._glue.wait_in_greenlet(WokenEarly())
+
 
 # Exit.
 
