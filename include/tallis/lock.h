@@ -58,7 +58,8 @@ typedef struct tallis_lock_options {
 
     /* For a job that is to succeed once in each period of this length, by the server's clock. If it
      * has, the call gives TALLIS_NOT_FOUND and takes nothing. The holder reports success with
-     * tallis_lock_mark_done(). The lock must be exclusive. */
+     * tallis_lock_mark_done(). The lock must be exclusive, and an owner that is running the job
+     * cannot start it again. */
     int64_t once_per_ms;
     const char *zone; /* whose midnights start those periods, such as "Europe/Oslo"; NULL is UTC */
 } tallis_lock_options;
@@ -235,7 +236,8 @@ TALLIS_API tallis_status tallis_lock_write_fenced_many_async(tallis_client *clie
                                                              void *context, tallis_error *error);
 
 /* Acquires the lock, reads `key`, calls `update` on this thread, writes its result and releases.
- * TALLIS_OK means that no other holder wrote in between. */
+ * TALLIS_OK means that no other holder wrote in between, and with `once_per_ms` that the job is
+ * done. */
 TALLIS_API tallis_status tallis_lock_update(tallis_client *client, const char *name,
                                             int64_t wait_ms, const tallis_lock_options *options,
                                             const char *key, tallis_lock_update_fn *update,

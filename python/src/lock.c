@@ -439,15 +439,17 @@ METHOD(lock, __call__, IMMEDIATE, "function, /",
 METHOD(lock, update, IMMEDIATE, "key, function",
        "Takes the lock, and replaces the string at `key` with function(value), where `value` is\n"
        "None if there is no such key. Gives that result, and writes nothing if it is None. Unless\n"
-       "it raises, no other holder wrote in between. Under asyncio, await it.")
+       "it raises, no other holder wrote in between, and with `once_per` the job is done.\n"
+       "Under asyncio, await it.")
 {
     PyObject *key = next_argument(call).value;
     Argument function = next_argument(call);
     if (!PyErr_Occurred() && !PyCallable_Check(function.value))
         raise_type(function, "a function");
+    bool is_job = ((Lock *)call->self)->options.once_per_ms != 0;
     const char *glue = call->self->client->asyncio ? "update_awaited" : "update";
     if (!PyErr_Occurred())
-        call_return(call, GLUE(glue, "OOO", call->self, key, function.value));
+        call_return(call, GLUE(glue, "OOOi", call->self, key, function.value, is_job));
 }
 
 static void on_status(void *call, const tallis_error *error, const tallis_lock_info *info)

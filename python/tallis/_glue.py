@@ -316,25 +316,33 @@ def locked(lock: Any, function: Callable[..., Any], asyncio: bool) -> Callable[.
     return functools.wraps(function)(awaited if asyncio else blocking)
 
 
-def update(lock: Any, key: str, function: Callable[[bytes | None], object]) -> object:
+def update(lock: Any, key: str, function: Callable[[bytes | None], object], is_job: bool) -> object:
     """The release cannot undo the write, so its failure is not the caller's."""
     grant = lock.acquire()
     try:
         if (value := function(grant.read(key))) is not None:
             grant.write(key, value)
+        if is_job:
+            with contextlib.suppress(Error):
+                grant.mark_done()
         return value
     finally:
         with contextlib.suppress(Error):
             grant.release()
 
 
-async def update_awaited(lock: Any, key: str, function: Callable[[bytes | None], object]) -> object:
+async def update_awaited(
+    lock: Any, key: str, function: Callable[[bytes | None], object], is_job: bool
+) -> object:
     grant = await lock.acquire()
     try:
         value = function(await grant.read(key))
         value = await value if inspect.isawaitable(value) else value
         if value is not None:
             await grant.write(key, value)
+        if is_job:
+            with contextlib.suppress(Error):
+                grant.mark_done()
         return value
     finally:
         with contextlib.suppress(Error):

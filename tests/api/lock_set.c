@@ -361,6 +361,40 @@ static void closing_records_a_job_inside_its_owners_lock(void **state)
     assert_status(try(*state, NAMES("nested-job"), ONCE), TALLIS_NOT_FOUND);
 }
 
+/* The inner run's success would be recorded even if the outer one then failed. */
+static void a_job_does_not_run_inside_itself(void **state)
+{
+    tallis_lock_options owned = *ONCE;
+    owned.owner = 1;
+    tallis_lock *job = take(*state, NAMES("recursive"), &owned);
+    assert_status(try(*state, NAMES("recursive"), &owned), TALLIS_INVALID);
+    assert_contains(test_error.message, "already running the job 'recursive'");
+    assert_ok(try(*state, NAMES("recursive"), OPTIONS(.owner = 1)));
+    assert_ok(try(*state, NAMES("another-job", "recursive"), &owned));
+    release(job);
+}
+
+static bool write_one(void *context, tallis_bytes value, tallis_bytes *next)
+{
+    (void)context;
+    (void)value;
+    *next = (tallis_bytes){"1", 1};
+    return true;
+}
+
+static tallis_status update_once(tallis_client *client, const char *key)
+{
+    return tallis_lock_update(client, "updating", 0, ONCE, key, write_one, NULL, &test_error);
+}
+
+static void an_update_that_succeeds_is_its_jobs_run(void **state)
+{
+    witness_run("RPUSH %s x", test_key("updated-list"));
+    assert_status(update_once(*state, "updated-list"), TALLIS_WRONG_TYPE);
+    assert_ok(update_once(*state, "updated"));
+    assert_status(update_once(*state, "updated"), TALLIS_NOT_FOUND);
+}
+
 static void permits_change_while_they_are_held(void **state)
 {
     assert_status(tallis_lock_resize(*state, "pool", 3, &test_error), TALLIS_NOT_FOUND);
@@ -439,6 +473,8 @@ int main(void)
         client_test(an_owner_still_writes_after_a_wider_lock),
         client_test(an_owner_still_writes_after_an_overlapping_lock),
         client_test(closing_records_a_job_inside_its_owners_lock),
+        client_test(a_job_does_not_run_inside_itself),
+        client_test(an_update_that_succeeds_is_its_jobs_run),
         client_test(permits_change_while_they_are_held),
         client_test(holders_and_waiters_are_listed),
     };

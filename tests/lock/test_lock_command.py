@@ -124,6 +124,10 @@ def test_a_resize_lets_a_waiter_in(server, tallis):
     tallis("lock", "resize", "job", 3)
     assert waiter.wait().stdout == "in\n" and status(tallis)["permits"] == 3
 
+    tallis("lock", "resize", "job", 1)
+    assert status(tallis)["state"] == "permits"
+    assert "holders     2 of 1\n" in tallis("lock", "status", "job").stdout
+
 
 def test_a_stale_token_writes_nothing(server, tallis):
     old = tallis("lock", "run", "job", "--", "printenv", "TALLIS_FENCE").stdout.strip()

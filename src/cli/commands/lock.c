@@ -159,13 +159,19 @@ static tallis_status run_command(cli_call *call, tallis_error *error)
     return cli_given(call, &code_option) ? TALLIS_OK : status;
 }
 
+/* A lock that has been resized to one permit may still have several holders. */
+static bool is_exclusive(const tallis_lock_info *info)
+{
+    return info->permits == 1 && info->holders == 1;
+}
+
 static const char *form_of(const tallis_lock_info *info)
 {
     if (info->holders == 0)
         return "free";
     if (info->foreign)
         return "foreign";
-    return info->permits == 0 ? "shared" : info->permits == 1 ? "exclusive" : "permits";
+    return info->permits == 0 ? "shared" : is_exclusive(info) ? "exclusive" : "permits";
 }
 
 static void print_last_run(cli_call *call, const tallis_lock_info *info)
@@ -189,9 +195,9 @@ static void print_status(cli_call *call, const tallis_lock_info *info)
     if (info->holders > 0) {
         cli_printf(call, "holder      ");
         cli_print_escaped(call, info->holder, strlen(info->holder));
-        if (info->permits != 1)
+        if (!is_exclusive(info))
             cli_printf(call, "\nholders     %" PRId64, info->holders);
-        if (info->permits > 1)
+        if (!is_exclusive(info) && info->permits > 0)
             cli_printf(call, " of %" PRId64, info->permits);
         if (info->ttl_ms < 0)
             cli_printf(call, "\nlease left  no end\n");

@@ -437,6 +437,8 @@ tallis_status tallis_lock_update(tallis_client *client, const char *name, int64_
     tallis_status status = tallis_lock_acquire(client, name, wait_ms, options, &lock, error);
     if (status == TALLIS_OK)
         status = update_held(lock, key, update, context, error);
+    if (status == TALLIS_OK && lock->as_set && lock->as_set->job.period_ms)
+        lock->as_set->job.needs_record = true;
     tallis_lock_release(lock, NULL);
     return status;
 }

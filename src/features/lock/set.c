@@ -94,11 +94,27 @@ static tallis_lock *find_owned(const tallis_lock *lock, tl_slice key)
     return held;
 }
 
+/* Whether the set is for a job that its owner is running already, under this member. The inner
+ * run's success would be recorded even if the outer one then failed. */
+static bool is_inside_itself(const tallis_lock *lock, const tallis_lock *held)
+{
+    for (const tl_lock_link *link = held->links; link; link = link->next) {
+        const tallis_lock *outer = link->set;
+        if (lock->as_set->job.period_ms && outer->as_set->job.period_ms &&
+            outer->state != TL_LOCK_ENDED && tl_slice_equal(outer->key, lock->key))
+            return true;
+    }
+    return false;
+}
+
 static void reenter(tallis_lock *lock, tl_lock_link *link, tallis_lock *held)
 {
     if (held->terms.permits != lock->terms.permits)
         tl_wait_fail(&lock->wait, TALLIS_INVALID, "the owner holds lock '%.*s' in another form",
                      TL_SHOW_LOCK(held));
+    else if (is_inside_itself(lock, held))
+        tl_wait_fail(&lock->wait, TALLIS_INVALID, "the owner is already running the job '%.*s'",
+                     TL_SHOW_LOCK(lock));
     else if (!tl_lease_stands(held))
         tl_wait_end(&lock->wait, &held->failure);
     else

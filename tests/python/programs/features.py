@@ -279,6 +279,13 @@ def check_lock_sets(client):
     manual.release()
     assert manual.status().last_runner.startswith(f"{os.getpid()}@")
 
+    interest = client.lock("interest", once_per="10000d")
+    with raises(ZeroDivisionError):
+        interest.update("balance", lambda value: 1 // 0)
+    assert interest.update("balance", lambda value: 105) == 105
+    with raises(tallis.AlreadyDone):
+        interest.update("balance", lambda value: 110)
+
 
 def check_sequences(client):
     orders = client.sequence("orders")
