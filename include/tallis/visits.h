@@ -161,6 +161,10 @@ typedef struct tallis_visits_totals {
 
     uint64_t unchecked; /* views that lacked the path, agent or status that `exclude` needs */
 
+    /* Views that equal earlier lines of the same input, and may be a copy of them. They were taken
+     * as requests of their own, since the log could have them by coincidence. */
+    uint64_t doubtful;
+
     /* Most lines carry a forwarded address that was not used, as they do behind a CDN. */
     bool forwarded_unused;
 } tallis_visits_totals;

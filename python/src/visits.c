@@ -203,9 +203,9 @@ static tallis_status import_stream(Import *running, tallis_visits_import *import
 
 static PyObject *totals_new(const tallis_visits_totals *totals)
 {
-    return RECORD("ImportTotals", "KKKKKKKKKKO", totals->lines, totals->counted, totals->expired,
+    return RECORD("ImportTotals", "KKKKKKKKKKKO", totals->lines, totals->counted, totals->expired,
                   totals->unreadable, totals->first_unreadable, totals->other_hosts, totals->assets,
-                  totals->bots, totals->errors, totals->unchecked,
+                  totals->bots, totals->errors, totals->unchecked, totals->doubtful,
                   totals->forwarded_unused ? Py_True : Py_False);
 }
 

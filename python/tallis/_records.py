@@ -189,6 +189,7 @@ class ImportTotals:
     bots: int
     errors: int
     unchecked: int
+    doubtful: int
     forwarded_unused: bool
 
 

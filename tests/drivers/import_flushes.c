@@ -30,6 +30,8 @@ typedef struct part {
 
 static tallis_client *client;
 static uint64_t state;
+static uint64_t doubtful; /* in the latest import */
+static size_t requests;   /* different ones in a log, or 0 for many */
 
 static size_t below(size_t limit)
 {
@@ -46,9 +48,11 @@ static log_lines make_log(size_t number, size_t count, size_t span_s)
         time_t at = (time_t)(start_s + i * span_s / count - (below(late_every) ? 0 : below(4)));
         char stamp[32];
         strftime(stamp, sizeof stamp, "%d/%b/%Y:%T", gmtime_r(&at, &(struct tm){0}));
+        size_t path = requests > 0 ? 0 : below(count < 1000 ? 900 : 3);
+        size_t visitor = below(requests > 0 ? requests : 40);
         snprintf(log.text + i * LINE_SIZE, LINE_SIZE + 1,
                  "10.0.0.%zu - - [%.20s +0000] \"GET /host%zu/%zu HTTP/1.1\" 200 5\n",
-                 100 + below(40), stamp, number % 10, 100 + below(count < 1000 ? 900 : 3));
+                 100 + visitor % 900, stamp, number % 10, 100 + path % 900);
     }
     return log;
 }
@@ -102,6 +106,7 @@ static int64_t run_import(const char *site, const part *parts, size_t count, boo
     tallis_visits_totals totals = {.size = sizeof totals};
     tallis_visits_import_totals_get(import, &totals);
     tallis_visits_import_close(import);
+    doubtful = totals.doubtful;
     return status == TALLIS_OK ? (int64_t)totals.counted : -1;
 }
 
@@ -115,9 +120,15 @@ static size_t pick_parts(const log_lines *logs, part *parts)
     return count;
 }
 
-static size_t pick_twice(const log_lines *logs, part *parts)
+static size_t pick_once(const log_lines *logs, part *parts)
 {
     parts[0] = (part){logs, 0, logs->count};
+    return 1;
+}
+
+static size_t pick_twice(const log_lines *logs, part *parts)
+{
+    pick_once(logs, parts);
     for (size_t i = 1, size = logs->count / (PARTS_MAX - 1); i < PARTS_MAX; i++)
         parts[i] = (part){logs, (i - 1) * size, size};
     return PARTS_MAX;
@@ -150,15 +161,18 @@ static void try_seed(int64_t seed, const char *kind, size_t longest)
 
     part parts[PARTS_MAX];
     size_t count = (is_filtered                  ? pick_filtered
+                    : strcmp(kind, "once") == 0  ? pick_once
                     : strcmp(kind, "twice") == 0 ? pick_twice
                                                  : pick_parts)(logs, parts);
     size_t new_lines = 0;
     for (size_t i = 0; i < count; i++)
         new_lines += give(parts[i]);
     int64_t whole = run_import(sites[0], parts, count, false);
+    uint64_t doubted = doubtful;
     int64_t flushed = run_import(sites[1], parts, count, true);
-    driver_say("{'seed': %" PRId64 ", 'new': %zu, 'whole': %" PRId64 ", 'flushed': %" PRId64 "}",
-               seed, new_lines, whole, flushed);
+    driver_say("{'seed': %" PRId64 ", 'new': %zu, 'whole': %" PRId64 ", 'flushed': %" PRId64
+               ", 'doubtful': %" PRIu64 "}",
+               seed, new_lines, whole, flushed, doubted);
     for (size_t i = 0; i < LOGS; i++) {
         free(logs[i].text);
         free(logs[i].is_given);
@@ -169,6 +183,7 @@ int main(int argc, char **argv)
 {
     (void)argc;
     client = driver_open();
+    requests = (size_t)driver_number(argv, "requests", 0);
     int64_t first = driver_number(argv, "first", 1);
     for (int64_t seed = first; seed < first + driver_number(argv, "seeds", 1); seed++)
         try_seed(seed, driver_text(argv, "kind", "parts"),

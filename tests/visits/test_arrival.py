@@ -3,6 +3,7 @@
 import base64
 import json
 import pathlib
+import random
 import time
 
 import pytest
@@ -98,16 +99,36 @@ def test_a_repeated_log_longer_than_the_window_from_a_pipe(site, span):
 
 @pytest.mark.builds("release")
 @pytest.mark.parametrize(
-    "kind, lines, seeds", [("parts", 15000, 100), ("twice", 140000, 5), ("filtered", 900, 20)]
+    "kind, lines, requests, seeds",
+    [
+        ("parts", 15000, 0, 100),
+        ("twice", 140000, 0, 5),
+        ("twice", 140000, 1, 2),
+        ("filtered", 900, 0, 20),
+        ("once", 15000, 1, 20),
+        ("once", 15000, 3, 20),
+    ],
 )
-def test_flushes_do_not_change_what_an_import_counts(server, build, size, kind, lines, seeds):
+def test_flushes_do_not_change_what_an_import_counts(
+    server, build, size, kind, lines, requests, seeds
+):
     """The long log is repeated from so far back that only the site's samples can place it."""
     seeds = size(seeds, 5 * seeds)
-    driver = build.driver("import_flushes", server, kind=kind, lines=lines, seeds=seeds)
+    driver = build.driver(
+        "import_flushes", server, kind=kind, lines=lines, requests=requests, seeds=seeds
+    )
     trials = [driver.read_json() for _ in range(seeds)]
     assert [trial for trial in trials if trial["flushed"] != trial["whole"]] == []
     assert [trial for trial in trials if trial["whole"] not in (trial["new"], -1)] == []
     assert sum(trial["whole"] == -1 for trial in trials) <= seeds // 50
+
+
+@pytest.mark.builds("release")
+def test_joined_parts_with_few_requests_never_count_twice_unmentioned(server, build, size):
+    seeds = size(20, 100)
+    driver = build.driver("import_flushes", server, requests=3, seeds=seeds)
+    for trial in (driver.read_json() for _ in range(seeds)):
+        assert trial["whole"] == -1 or 0 <= trial["whole"] - trial["new"] <= trial["doubtful"]
 
 
 def test_parts_that_are_joined_in_a_counted_busy_hour(site):
@@ -118,9 +139,115 @@ def test_parts_that_are_joined_in_a_counted_busy_hour(site):
     assert "too few" in refusal(site, lines[:1601] + lines[1581:1611])
 
 
-def test_a_page_that_is_loaded_twice_in_a_second_counts_twice(site):
+@pytest.mark.parametrize("between", [[], [0], [2]])
+def test_a_page_that_is_loaded_twice_in_a_second_counts_twice(site, between):
     page = [Line("10.0.0.1", MAY_17 + 1, f"/{i}.png") for i in range(20)]
-    assert site.load(make(1) + page + page + make(9, start=MAY_17 + 2))["counted"] == 50
+    others = [Line("10.0.0.2", MAY_17 + second) for second in between]
+    lines = make(1) + page + others + page + make(9, start=MAY_17 + 2)
+    assert site.load(lines)["counted"] == len(lines)
+
+
+def monotonous(count, per_second, requests=1, late_share=0, late_s=0, seed=1):
+    """A log with few different requests, some of which are written late."""
+    chance = random.Random(seed)
+    return [
+        Line(
+            f"10.9.9.{chance.randrange(requests)}",
+            MAY_17 + i // per_second - (chance.random() < late_share) * chance.randint(0, late_s),
+        )
+        for i in range(count)
+    ]
+
+
+def test_late_lines_that_look_like_a_repeat_count_and_are_mentioned(site, tallis):
+    log = text(Line("10.9.9.9", MAY_17 + second) for second in [*range(12), 10, 11, 12, 13])
+    done = tallis("visits", "import", site.name, "-", "--json", input=log)
+    assert (done.json["counted"], done.json["doubtful"]) == (16, 2)
+    assert "2 lines equal earlier ones" in done.stderr
+    assert site.load(log)["counted"] == 0
+
+
+@pytest.mark.parametrize(
+    "per_second, requests, late_share, late_s",
+    [(2, 1, 0.05, 3), (50, 1, 1, 1), (300, 8, 0.5, 1), (200, 1, 0.05, 200), (9, 1, 1, 600)],
+)
+def test_an_ordinary_log_with_few_requests_counts_in_full(
+    site, per_second, requests, late_share, late_s
+):
+    log = text(monotonous(20000, per_second, requests, late_share, late_s))
+    assert [site.load(log)["counted"] for _ in range(2)] == [20000, 0]
+
+
+@pytest.mark.builds("release")
+@pytest.mark.parametrize("per_second, late_share, late_s", [(3000, 0.02, 300), (10, 1, 50000)])
+def test_a_long_and_untidy_log_with_few_requests_counts_in_full(
+    site, per_second, late_share, late_s
+):
+    log = text(monotonous(400000, per_second, 1, late_share, late_s))
+    assert [site.load(log)["counted"] for _ in range(2)] == [400000, 0]
+
+
+def test_a_load_test_beside_slow_requests_counts_in_full(site):
+    lines = []
+    for second in range(MAY_17, MAY_17 + 20):
+        page = [Line("10.0.0.1", second, f"/{i}.png") for i in range(20)]
+        lines += 3 * (page + [Line("10.0.0.2", second - 1, "/slow")])
+    assert site.load(lines)["counted"] == len(lines)
+
+
+@pytest.mark.parametrize("per_second, requests", [(3, 1), (3, 3), (100, 8)])
+def test_hosts_with_the_same_few_requests_both_count_them(site, per_second, requests):
+    hosts = [monotonous(6000, per_second, requests, 0.1, 2, seed) for seed in (1, 2)]
+    assert [site.load(lines)["counted"] for lines in hosts + hosts] == [6000, 6000, 0, 0]
+
+
+def test_a_quiet_host_that_shares_a_monitor_with_a_busy_one(site):
+    checks = [Line("10.9.9.9", MAY_17 + i * 300, "/health") for i in range(12)]
+    pages = [Line("10.8.0.1", x.at + 20, f"/{x.at}/{i}") for x in checks for i in range(3)]
+    busy, quiet = (
+        sorted(own + checks, key=lambda x: x.at) for own in (make(20000, span=HOUR), pages)
+    )
+    assert [site.load(lines)["counted"] for lines in (busy, quiet)] == [20012, 48]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("per_second, requests", [(4, 1), (4, 3), (100, 1), (200, 20)])
+def test_a_log_with_few_requests_that_is_rotated_in_mid_second(site, per_second, requests, order):
+    """The first rotation comes in the first second of an hour."""
+    lines = [x._replace(at=x.at - 10) for x in monotonous(5500, per_second, requests)]
+    cuts = [0, *range(per_second * 21 // 2, 5000, 1002), 5500]
+    logs = [lines[start:end] for start, end in zip(cuts, cuts[1:])][::order]
+    assert [site.load(log)["counted"] for log in logs] == list(map(len, logs))
+    assert sum(site.load(log)["counted"] for log in logs) == 0
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("count, per_second, requests", [(4000, 30, 1), (8000, 100, 3)])
+def test_part_of_a_log_with_few_requests(site, count, per_second, requests, order):
+    lines = monotonous(count, per_second, requests)
+    assert sum(site.load(part)["counted"] for part in [lines[1025:3000], lines][::order]) == count
+
+
+def test_counted_lines_that_may_be_another_hosts_are_mentioned(site):
+    checks = monotonous(300, 1)
+    site.load(checks)
+    other = make(1000, start=MAY_17 + 200, span=HOUR)
+    totals = site.load(checks[:200] + other)
+    assert (totals["counted"], totals["doubtful"]) == (1200, 200)
+
+
+@pytest.mark.parametrize(
+    "per_second, requests, late_share, repeated",
+    [(1, 1, 0, 10), (4, 1, 0, 10), (100, 3, 0, 10), (4, 3, 0.1, 40), (200, 1, 0, 950)],
+)
+def test_a_repeat_in_a_log_with_few_requests(site, per_second, requests, late_share, repeated):
+    lines = monotonous(2000, per_second, requests, late_share, 2)
+    assert site.load(lines[:1101] + lines[1101 - repeated :])["counted"] == 2000
+
+
+def test_a_busy_log_of_one_request_twice(site):
+    lines = monotonous(20000, 150, 1, 0.05, 2)
+    assert site.load(lines + lines)["counted"] == 20000
 
 
 @pytest.mark.parametrize(

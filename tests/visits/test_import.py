@@ -167,6 +167,7 @@ def test_unreadable_lines_are_counted_and_located(tmp_path, site, tallis):
         "expired": 0,
         "unreadable": 2,
         "first_unreadable_line": 4,
+        "doubtful": 2,
     }
     assert "2 unreadable lines, the first at line 4" in done.stderr
 

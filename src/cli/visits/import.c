@@ -48,6 +48,10 @@ static void describe(const char *name, const tallis_visits_totals *totals)
     if (totals->unchecked > 0)
         cli_say("%s: %" PRIu64 " line%s lacked the path, status or user agent that --exclude needs",
                 name, totals->unchecked, plural(totals->unchecked));
+    if (totals->doubtful > 0 && totals->counted > 0)
+        cli_say("%s: %" PRIu64 " lines equal earlier ones and were taken as views, since clients "
+                "repeat requests; if parts of a log were joined, they may be a copy",
+                name, totals->doubtful);
 }
 
 static void mention_unreadable(const char *name, const tallis_visits_totals *totals)
@@ -137,17 +141,18 @@ static void print_sum(cli_call *call, const tallis_visits_totals *sum)
         return;
     }
     json_t *first = sum->unreadable > 0 ? json_integer((json_int_t)sum->first_unreadable) : NULL;
+    json_t *doubtful = sum->doubtful > 0 ? json_integer((json_int_t)sum->doubtful) : NULL;
     json_t *excluded = NULL;
     if (sum->assets + sum->bots + sum->errors + sum->other_hosts > 0)
         excluded = json_pack("{sI sI sI sI}", "assets", (json_int_t)sum->assets, "bots",
                              (json_int_t)sum->bots, "errors", (json_int_t)sum->errors,
                              "other_hosts", (json_int_t)sum->other_hosts);
     cli_print_json(call,
-                   json_pack("{sI sI sI sI sI so? so*}", "lines", (json_int_t)sum->lines, "counted",
-                             (json_int_t)sum->counted, "already_counted",
+                   json_pack("{sI sI sI sI sI so? so* so*}", "lines", (json_int_t)sum->lines,
+                             "counted", (json_int_t)sum->counted, "already_counted",
                              (json_int_t)counted_before(sum), "expired", (json_int_t)sum->expired,
                              "unreadable", (json_int_t)sum->unreadable, "first_unreadable_line",
-                             first, "excluded", excluded));
+                             first, "doubtful", doubtful, "excluded", excluded));
 }
 
 /* Skips what rotating a log adds to its name: digits, punctuation and a final ".gz". */

@@ -204,5 +204,6 @@ void tl_totals_add(tallis_visits_totals *sum, const tallis_visits_totals *more)
     sum->bots += more->bots;
     sum->errors += more->errors;
     sum->unchecked += more->unchecked;
+    sum->doubtful += more->doubtful;
     sum->forwarded_unused |= more->forwarded_unused;
 }

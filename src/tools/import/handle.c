@@ -76,6 +76,7 @@ void tallis_visits_import_totals_get(const tallis_visits_import *import,
     tallis_visits_totals found = import->totals;
     found.counted = import->store.counted;
     found.expired += import->store.expired;
+    found.doubtful = TL_MIN(import->window.doubtful, found.lines);
     found.forwarded_unused = import->reader.choice == TALLIS_VISITS_AUTO &&
                              2 * import->ignored_forwarded > import->examined;
     tl_client_unlock(import->store.handle.client);

@@ -142,9 +142,10 @@ TL_HOT void note_request(tallis_visits_import *import, size_t line, uint64_t req
     uint32_t is_copy = 0U - (recent->hash == hash);
     uint32_t earlier = recent->line - (uint32_t)window->base;
     uint32_t first_time_s = time_s ^ ((time_s ^ recent->time_s) & is_copy);
-    uint8_t copies = (uint8_t)(is_copy & (TL_HAS_COPY | (first_time_s != time_s ? TL_RECURS : 0U)));
-    window->lines[line].copies = copies;
-    window->lines[TL_MIN(earlier | ~is_copy, (uint32_t)line)].copies |= copies;
+    unsigned copies = is_copy & (TL_HAS_COPY | (first_time_s != time_s ? TL_RECURS : 0U));
+    window->lines[line].gap = (uint8_t)TL_MIN(((uint32_t)line - earlier) | ~is_copy, 255U);
+    window->lines[line].copies = copies & 3;
+    window->lines[TL_MIN(earlier | ~is_copy, (uint32_t)line)].copies |= copies & 3;
     *recent = (struct recent_request){hash, (uint32_t)window->base + (uint32_t)line, first_time_s};
 }
 
@@ -161,14 +162,16 @@ TL_HOT void add_line(tallis_visits_import *import, const tl_digest *digest, int6
     int64_t step_s = time_s - import->latest_time_s;
     step_s -= (step_s == 0) & (digest->micros < import->latest_micros);
     window->fingerprints[line] = digest->fingerprint;
-    window->lines[line] = (tl_line_summary){
-        .visitor = digest->visitor,
-        .request = (uint8_t)(digest->request >> 56),
-        .step_s = (int8_t)TL_MAX(TL_MIN(step_s, INT8_MAX), INT8_MIN),
-        .is_counted =
-            run->order<counted_below, .follows_order = import->ordered_lines> ORDERED_LINES};
+    window->lines[line] =
+        (tl_line_summary){.visitor = digest->visitor,
+                          .request = (uint8_t)(digest->request >> 56),
+                          .step_s = (int8_t)TL_MAX(TL_MIN(step_s, INT8_MAX), -INT8_MAX),
+                          .is_counted = run->order < counted_below,
+                          .follows_order = import->totals.lines >= import->ordered_from,
+                          .has_fraction = digest->micros != 0};
     note_request(import, line, digest->request, (uint32_t)time_s);
-    import->ordered_lines = step_s < -TL_TIME_JUMP_S ? 0 : import->ordered_lines + 1;
+    if (step_s < -TL_TIME_JUMP_S)
+        import->ordered_from = import->totals.lines + ORDERED_LINES;
     import->latest_time_s = time_s;
     import->latest_micros = digest->micros;
     import->totals.lines++;

@@ -149,6 +149,7 @@ enum {
     TL_HELD_LINES_MAX = 1 << 16, /* the most that may wait for later lines to place them */
     TL_WINDOW_LINES = 2 * TL_BATCH_LINES + TL_HELD_LINES_MAX + 2,
     TL_PAST_PLACEMENTS = 256,
+    TL_RECENT_REQUESTS = 1 << 11, /* are remembered, so one that seems new is about so rare */
 
     /* A repeat of lines that are further back than this is found only by the site's samples. */
     TL_REPEAT_REACH = 1 << 17,
@@ -162,14 +163,15 @@ enum {
 /* What the window keeps of a line besides its fingerprint. */
 typedef struct tl_line_summary {
     tl_cell visitor;
-    uint8_t request; /* a hash of all but the time */
-    int8_t
-        step_s; /* from the time of the line before, as far as that fits; -1 for a fraction back */
-    uint8_t copies;         /* a sum of tl_request_copies */
+    uint8_t request;        /* a hash of all but the time */
+    int8_t step_s;          /* from the line before, as far as that fits; -1 for a fraction back */
+    uint8_t gap;            /* lines since its request last came, as far as that fits */
+    unsigned copies : 2;    /* a sum of tl_request_copies */
     bool is_counted : 1;    /* by release 0.2.0, so it lacks only its fingerprint */
     bool goes_on : 1;       /* from a known line, with no break in time; see unsampled.c */
     bool is_repeat : 1;     /* of an earlier line of the input */
     bool follows_order : 1; /* the lines before it are in order of time */
+    bool has_fraction : 1;  /* of a second */
 } tl_line_summary;
 
 /* Whether the input has a line's request again, as it has a monitor's. */
@@ -211,6 +213,7 @@ typedef struct tl_history {
         tl_fingerprint fingerprint;
         uint32_t previous; /* in its bucket */
     } lines[TL_HISTORY_LINES];
+    int8_t steps_s[TL_HISTORY_LINES];
 } tl_history;
 
 /* The input's lines from this number on are a copy of those `distance` before them. */
@@ -231,6 +234,8 @@ typedef struct tl_window {
     size_t count;
     size_t run_count;
     size_t judged;           /* lines that are known to be repeats or not */
+    uint64_t coincidences;   /* echoes that were not repeats; see repeats.c */
+    uint64_t doubtful;       /* lines that were taken as new, but may be a copy */
     tl_repeat repeat;        /* the latest */
     tl_placement far_repeat; /* the latest that is beyond the history's reach */
     int64_t time_changed_at; /* the number of the latest line at which it did */
@@ -251,6 +256,12 @@ static inline bool tl_window_line_is_open(const tl_window *window, size_t line)
 static inline bool tl_window_jumps_at(const tl_window *window, size_t line)
 {
     return abs(window->lines[line].step_s) > TL_TIME_JUMP_S;
+}
+
+/* Whether the time jumps back, as it does only where logs are joined if they are in order. */
+static inline bool tl_window_joins_at(const tl_window *window, size_t line)
+{
+    return window->lines[line].step_s < -TL_TIME_JUMP_S && window->lines[line].follows_order;
 }
 
 /* Whether lines that reach the window's end can wait for those that are still to come. */
@@ -282,6 +293,12 @@ bool tl_window_is_varied(const tl_window *window, size_t start, size_t end);
  * share a monitor's requests, to the second. */
 bool tl_window_is_distinctive(const tl_window *window, size_t start, size_t end);
 
+/* Whether any of the lines has another time than the line before it. */
+bool tl_window_time_changes(const tl_window *window, size_t start, size_t end);
+
+/* Whether the lines around this one show that its request can come twice at one time. */
+bool tl_window_doubles_request(const tl_window *window, size_t line);
+
 /* Whether lines that have been seen before were spliced into the input, to judge by its times. */
 bool tl_window_is_spliced(const tl_window *window, size_t start, size_t end);
 
@@ -305,6 +322,7 @@ typedef struct tl_plan {
     tl_buffer storage;       /* of those */
     tl_placement far_repeat; /* the last */
     bool *is_stored; /* for each line; one that repeats an earlier part of the input is too */
+    size_t doubtful; /* as in the window */
     bool has_parted; /* the input has left a stored log between two of its samples */
     bool failed;     /* for lack of memory */
 } tl_plan;
@@ -344,9 +362,8 @@ tallis_status tl_overlap_find(const tl_window *window, const tl_hour_record *rec
 /* Judges the window's new lines, as far as it can before more have come (repeats.c). */
 void tl_repeats_mark(tl_window *window);
 
-/* Whether lines that equal earlier lines of the input are a copy of them. That is unknown if it
- * depends on what comes next. */
-tl_answer tl_window_is_repeat(const tl_window *window, size_t start, size_t end);
+/* Whether lines that equal earlier lines of the input have the shape of a copy. */
+bool tl_window_looks_repeated(const tl_window *window, size_t start, size_t end);
 
 /* The site (store.c). These block, and are called without the client's mutex. */
 
@@ -423,10 +440,6 @@ tallis_status tl_unsampled_check(tl_store *store, const tl_old_logs *old_logs, t
 /* Told of a failure of the server. It returns true, after a pause, to have the step tried again. */
 typedef bool tl_outage_fn(void *context, const tallis_error *failure);
 
-enum {
-    TL_RECENT_REQUESTS = 1 << 11
-};
-
 struct tallis_visits_import {
     tl_store store; /* which is the handle */
     tl_requested_settings requested;
@@ -449,8 +462,8 @@ struct tallis_visits_import {
     int64_t first_time_s;
     int64_t latest_time_s;
     uint32_t latest_micros;
-    size_t ordered_lines; /* since the time last jumped back */
-    tl_hour_span hour;    /* of the window's last run */
+    uint64_t ordered_from; /* the first line that is well past the latest jump back in time */
+    tl_hour_span hour;     /* of the window's last run */
 
     size_t unplaced; /* lines since the latest plan */
     bool is_writing; /* the latest plan's writes are in flight */

@@ -4,10 +4,11 @@
  * offset, is that stored log. The match runs on until the two contradict each other. Where the log
  * has no segment they cannot, and the input's lines there are new lines of that log.
  *
- * A match that nothing contradicts is believed. One that is contradicted is believed only if its
- * lines are distinctive, as where logs were joined end to end. Otherwise it is a coincidence
- * between two logs, unless there are so many of those that the input must be a filtered or
- * reordered copy.
+ * A match that nothing contradicts is believed, unless it is only the second in which a log was
+ * rotated. One that is contradicted is believed only if its lines are distinctive, as where logs
+ * were joined end to end. Otherwise it is a coincidence between two logs, unless there are so many
+ * of those that the input must be a filtered or reordered copy. Where that is in doubt, the lines
+ * are counted and the import says so.
  *
  * Last, lines that are still new may be a *far repeat*: one of lines of the same input that are too
  * far back for repeats.c to see.
@@ -21,12 +22,16 @@ enum {
     CANDIDATES_MAX = 256,  /* samples to look at for one line */
     TRIES_IN_LOG_MAX = 16, /* of them, to follow in one log */
     REJECTIONS = 256,
+    MANY_SAMPLES = 8,        /* seldom agree by chance, unless they are a monitor's */
     COPIED_LINES_KEPT = 256, /* stay in the window, to show that a scattered copy goes on */
     REBUILT_SAMPLES = 256,   /* a table of so few is cheaper to build again than to keep */
 
     /* An input is not a sparse log if it should have met this many samples since its last. */
     MISSED_SAMPLES_MAX = 64
 };
+
+/* Against samples' agreeing by chance, where that is not worth thinking of. */
+#define CONVINCING_ODDS 0x1p32
 
 /* An hour's samples. Each stands for one line of the input at most, so that a log which repeats
  * itself is counted in full. The hash table is built when it is first needed. */
@@ -48,6 +53,7 @@ typedef struct search {
     tl_plan *plan;
     bool seeks_repeats; /* so the unused samples are those of the input's own earlier lines */
     bool has_seam;      /* a match that was believed is contradicted */
+    bool has_doubt;     /* one that was not may have been right */
 
     /* So that a rejected match is not followed again from each of its lines. */
     struct rejection {
@@ -67,6 +73,7 @@ typedef struct match {
     size_t stored_end; /* after the last of those */
     size_t confirmed;  /* after the last that equals a sample */
     size_t samples;    /* that agree */
+    double odds;       /* against that by chance: a request with a gap of N comes once in N lines */
     size_t spacing;    /* of those where it starts */
     bool has_ended;    /* it is contradicted */
     bool is_varied;
@@ -128,6 +135,7 @@ static size_t compare(const tl_window *window, const tl_segment *segment, size_t
             return find_parting(window, agreed, line, found);
         found->confirmed = agreed = line + 1;
         found->samples++;
+        found->odds *= window->lines[line].copies == 0 ? CONVINCING_ODDS : window->lines[line].gap;
     }
     return end;
 }
@@ -246,16 +254,36 @@ static void extend_back(const search *s, match *found, size_t unsampled)
     found->start = found->is_blurred ? line : start;
 }
 
-/* The match in which `line` is the segment's sample `index`. If the log has a line before the
- * match, that line is not the input's, or the match would have started there. */
+/* Among equal lines a match may be tried first at the wrong offset, and then be found only some way
+ * in. Gives the earliest of the samples that agree, up to sample `index` at `line`. */
+static size_t first_agreeing(const search *s, const tl_run *run, size_t line,
+                             const tl_segment *segment, size_t index)
+{
+    const bool *is_used = s->hours[run->record].is_used + segment->first_sample;
+    for (; index > 0 && !is_used[index - 1] && !tl_segment_is_sparse(segment); index--) {
+        size_t back =
+            (size_t)(tl_sample_position(segment, index) - tl_sample_position(segment, index - 1));
+        if (line < run->start + back || memchr(s->plan->is_stored + line - back, true, back) ||
+            s->window->fingerprints[line - back] != tl_sample(segment, index - 1))
+            break;
+        line -= back;
+    }
+    return index;
+}
+
+/* The match in which `line` is the segment's sample `index`. */
 static match match_at(search *s, const tl_run *run, size_t line, const tl_segment *segment,
                       size_t index)
 {
     const bool *is_stored = s->plan->is_stored;
+    int64_t offset = tl_sample_position(segment, index) - (int64_t)line;
+    index = first_agreeing(s, run, line, segment, index);
     int64_t position = tl_sample_position(segment, index);
+    line = (size_t)(position - offset);
     const tl_segment *earlier = segment_before(s, run, line, segment->log, position);
     match found = {.log = segment->log,
-                   .offset = position - (int64_t)line,
+                   .offset = offset,
+                   .odds = 1,
                    .start = line,
                    .run = run,
                    .is_blurred = earlier && tl_segment_is_sparse(earlier) && !is_stored[line - 1]};
@@ -345,39 +373,72 @@ static bool is_contradicted(const search *s, const match *found)
     return found->starts_badly || found->end < s->window->count;
 }
 
-/* One rare line is enough where it ends the input or is either end of the stored log. In a log with
- * no order, a jump in time is no sign of a splice. */
+/* A log that is rotated in mid-second may end with the same lines as the next one starts with. */
+static bool is_rotation(const tl_window *window, const match *found)
+{
+    bool starts_log = found->offset + (int64_t)found->start == 0;
+    bool is_at_edge = found->start == 0 ? !starts_log && found->stored_end < window->count
+                                        : starts_log && found->stored_end == window->count;
+    return is_at_edge && found->odds < CONVINCING_ODDS &&
+           !tl_window_time_changes(window, found->start + 1, found->stored_end) &&
+           tl_window_doubles_request(window, found->confirmed - 1);
+}
+
+/* Hosts that have the same few requests share some varied lines by chance, but hardly just where
+ * the time jumps. And one sample may be a monitor's request, whatever lines are around it. */
+static bool is_by_chance(const tl_window *window, const match *found)
+{
+    bool is_at_jump = (found->start > 0 && tl_window_jumps_at(window, found->start)) ||
+                      (found->end < window->count && tl_window_jumps_at(window, found->end));
+    return found->odds < CONVINCING_ODDS && !(is_at_jump && found->samples > 1);
+}
+
+/* In a log with few requests and no order, several samples may agree by chance. */
+static bool is_far_repeat(const tl_window *window, const match *found)
+{
+    bool is_unlikely = found->odds >= CONVINCING_ODDS || tl_window_joins_at(window, found->start);
+    return found->samples >= (is_unlikely ? 2 : MANY_SAMPLES) &&
+           tl_window_looks_repeated(window, found->start, found->stored_end);
+}
+
+/* A small step back in time is no sign of a splice, since another host's log has late lines too.
+ * One rare line is enough where it ends the input or is either end of the stored log. */
 static bool is_believed(const search *s, const match *found)
 {
-    if (found->stored == 0)
-        return false;
-    if (s->seeks_repeats)
-        return tl_window_is_repeat(s->window, found->start, found->stored_end) == TL_ANSWER_YES;
-    if (!is_contradicted(s, found) || found->is_linked || found->is_varied ||
-        found->rare_lines >= TL_RARE_REQUESTS)
-        return true;
     const tl_window *window = s->window;
-    if (found->starts_badly && !found->is_blurred && window->lines[found->start].follows_order &&
+    if (s->seeks_repeats)
+        return is_far_repeat(window, found);
+    if (found->is_linked)
+        return true;
+    if (!is_contradicted(s, found))
+        return !is_rotation(window, found);
+    if (found->starts_badly && !found->is_blurred && tl_window_joins_at(window, found->start) &&
         tl_window_is_spliced(window, found->start, found->stored_end))
         return true;
     bool starts_well = !found->starts_badly && found->start > 0;
     bool ends_well =
         found->stored_end == window->count ? window->is_last : found->stored_end < found->end;
-    return found->rare_lines > 0 && (starts_well || ends_well);
+    size_t rare_needed = starts_well || ends_well ? 1 : TL_RARE_REQUESTS;
+    return (found->is_varied || found->rare_lines >= rare_needed) && !is_by_chance(window, found);
 }
 
 /* `found` is the longest match in its log. */
 static void consider(search *s, const match *found, match *best)
 {
-    if (is_believed(s, found) && found->stored > best->stored)
-        *best = *found;
-    if (is_believed(s, found) || found->stored == 0)
+    if (found->stored == 0)
         return;
+    if (is_believed(s, found)) {
+        *best = found->stored > best->stored ? *found : *best;
+        return;
+    }
+    s->has_doubt |= found->samples >= MANY_SAMPLES || !is_contradicted(s, found);
     s->rejections[found->log % REJECTIONS] = (struct rejection){found->log, found->stored_end};
 
     /* More lines may yet make it distinctive. */
     if (tl_window_may_wait(s->window, found->start, found->stored_end))
         s->plan->end = TL_MIN(s->plan->end, found->start);
+    else if (s->seeks_repeats && found->samples >= MANY_SAMPLES)
+        s->plan->doubtful += found->stored;
 }
 
 /* Half of a fingerprint is too little to look up, so a half-written line starts a match only where
@@ -524,6 +585,7 @@ static tallis_status check_scattered(search *s, size_t record_count, tallis_erro
     size_t found = 0;
     size_t stood_for = 0;
     size_t first = 0;
+    size_t last = 0;
     for (size_t i = 0; unused > 0 && i < window->run_count; i++) {
         const tl_run *run = &window->runs[i];
         for (size_t line = run->start; line < TL_MIN(tl_run_end(run), plan->end); line++) {
@@ -537,11 +599,13 @@ static tallis_status check_scattered(search *s, size_t record_count, tallis_erro
             requests.seen[window->lines[line].request] = true;
             requests.rare += window->lines[line].copies < TL_RECURS;
             first = found++ == 0 ? line : first;
+            last = line;
             stood_for += tl_segment_spacing(list.segment);
         }
     }
 
-    bool are_most = 2 * stood_for > unplaced || 2 * found > unused;
+    bool are_most = 2 * stood_for > unplaced ||
+                    (2 * found > unused && tl_window_time_changes(window, first + 1, last + 1));
     if (found > 0 && found == unplaced && (s->has_seam || requests.count >= TL_VARIED_REQUESTS)) {
         memset(plan->is_stored, true, plan->end);
         size_t kept = TL_MIN(window->count, (size_t)COPIED_LINES_KEPT);
@@ -552,10 +616,12 @@ static tallis_status check_scattered(search *s, size_t record_count, tallis_erro
     } else if (are_most && (s->has_seam || requests.count >= COPIED_REQUESTS)) {
         return tl_fail_overlap(
             s->window, first,
-            "one of the two is a filtered or reordered copy of the other, so its new "
-            "lines cannot be told; import logs as they were written, and filter them "
-            "only with the host and exclude options",
+            "its new lines cannot be told, as one is a filtered or reordered copy of the other "
+            "or two hosts have the same requests; import logs as they were written, and give "
+            "such hosts a field that tells them apart",
             error);
+    } else if (are_most || s->has_doubt) {
+        plan->doubtful = TL_MIN(stood_for, unplaced);
     }
     return TALLIS_OK;
 }

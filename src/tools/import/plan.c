@@ -100,6 +100,7 @@ tl_thinning tl_plan_thinning(const tl_plan *plan, const tl_window *window, size_
 
 void tl_plan_advance(const tl_plan *plan, tl_window *window)
 {
+    window->doubtful += plan->doubtful;
     if (plan->keep == 0)
         return;
     int64_t done = window->base + (int64_t)plan->keep;

@@ -1,26 +1,33 @@
 /* Finds the lines that an input has twice because some of a log was joined to it again.
  *
+ * An *echo* is some lines that equal earlier ones, its *source*. Ordinary logs have echoes too,
+ * since clients repeat their requests and servers write some lines late. So an echo is a repeat
+ * only if it has the shape of one, and is also too long to be a coincidence in this log. One that
+ * passes just one of those tests is *doubtful*: it is counted, and the import says so.
+ *
  * This looks only at the input, and at each line once. So what it finds does not depend on which
  * lines the site has been sent so far. */
 #include "tools/import/import.h"
 
 enum {
-    TWINS_MAX = 64 /* earlier lines to look at for one line */
+    /* Earlier lines to look at for one line: usually, and where that can seldom be needed. */
+    TWINS_MAX = 64,
+    SELDOM_TWINS_MAX = 4096,
+
+    ODDS_MIN = 4096,   /* against a coincidence, in a log that has had none */
+    TIDY_LINES = 64,   /* for each coincidence, in a log where late lines are themselves unlikely */
+    LATE_ODDS = 4,     /* against each of those */
+    LEAD_LINES = 1024, /* after a source, in which to look for a later time */
+    SOURCE_LINES = 16  /* of a repeat, which another source must have too */
 };
 
-/* A client may repeat its requests within a second, and joined logs may share a monitor's, but
- * varied lines that come again after the time has changed are a copy. */
-tl_answer tl_window_is_repeat(const tl_window *window, size_t start, size_t end)
-{
-    size_t changed = start;
-    while (changed < end && window->lines[changed].step_s == 0)
-        changed++;
-    if (changed == end)
-        return TL_ANSWER_NO;
-    if (tl_window_is_varied(window, start, end) || tl_window_is_spliced(window, start, end))
-        return TL_ANSWER_YES;
-    return tl_window_may_wait(window, start, end) ? TL_ANSWER_UNKNOWN : TL_ANSWER_NO;
-}
+typedef struct echo {
+    uint32_t distance; /* back to its source */
+    size_t start;
+    size_t end;
+} echo;
+
+/* The history */
 
 static void add_to_history(tl_window *window)
 {
@@ -30,64 +37,140 @@ static void add_to_history(tl_window *window)
         uint32_t number = (uint32_t)window->base + (uint32_t)line;
         uint32_t *bucket = &history->buckets[fingerprint % TL_HISTORY_BUCKETS];
         history->lines[number % TL_HISTORY_LINES] = (struct tl_history_line){fingerprint, *bucket};
+        history->steps_s[number % TL_HISTORY_LINES] = window->lines[line].step_s;
         *bucket = number;
     }
     history->count = window->base + (int64_t)window->count;
 }
 
-/* Whether a line of the window equals the one `distance` before it. */
-static bool equals_earlier(const tl_window *window, size_t line, uint32_t distance)
+/* Whether a line equals the one `distance` before it. One that has left the window is negative. */
+static inline bool equals_earlier(const tl_window *window, int64_t line, uint32_t distance)
 {
-    int64_t earlier = window->base + (int64_t)line - distance;
-    return earlier >= TL_MAX(window->history.count - TL_HISTORY_LINES, 0) &&
-           tl_fingerprints_agree(window->history.lines[earlier % TL_HISTORY_LINES].fingerprint,
-                                 window->fingerprints[line], tl_window_line_is_open(window, line));
+    const tl_history *history = &window->history;
+    int64_t number = window->base + line;
+    return number - distance >= TL_MAX(history->count - TL_HISTORY_LINES, 0) &&
+           tl_fingerprints_agree(history->lines[(number - distance) % TL_HISTORY_LINES].fingerprint,
+                                 history->lines[number % TL_HISTORY_LINES].fingerprint,
+                                 window->is_open && number + 1 == history->count);
 }
 
-/* The earlier lines that equal one line, from the nearest back. Set the first field. */
+/* The earlier lines that equal one line, from the nearest back. Set the first two fields. */
 typedef struct twins {
     size_t line;
+    size_t left; /* to look at */
     uint32_t distance;
-    size_t looked_at;
 } twins;
 
 static inline bool next_twin(const tl_window *window, twins *list)
 {
     uint32_t number = (uint32_t)window->base + (uint32_t)list->line;
-    while (list->looked_at++ < TWINS_MAX) {
+    while (list->left > 0) {
         uint32_t distance =
             number - window->history.lines[(number - list->distance) % TL_HISTORY_LINES].previous;
         if (distance <= list->distance || distance > TL_REPEAT_REACH)
             return false;
+        list->left--;
         list->distance = distance;
-        if (equals_earlier(window, list->line, distance))
+        if (equals_earlier(window, (int64_t)list->line, distance))
             return true;
     }
     return false;
 }
 
-/* Lines that equal those `distance` before them. */
-typedef struct echo {
-    uint32_t distance;
-    size_t start;
-    size_t end;
-} echo;
+/* Judging an echo */
 
-/* The longest that has this line and none before `floor`, of those further back than `nearest`. */
+/* How many seconds the log had got beyond an echo's first line, by the time that came again. */
+static int64_t lead_of(const tl_window *window, echo found)
+{
+    if (window->lines[found.start].has_fraction || window->lines[found.end - 1].has_fraction)
+        return INT32_MAX;
+    int64_t source = window->base + (int64_t)found.start - found.distance;
+    int64_t end = source + (int64_t)TL_MIN(found.distance, found.end - found.start + LEAD_LINES);
+    int64_t lead_s = -window->lines[found.start].step_s;
+    for (int64_t number = source + 1, elapsed_s = 0; number < end; number++) {
+        elapsed_s += window->history.steps_s[number % TL_HISTORY_LINES];
+        lead_s = TL_MAX(lead_s, elapsed_s);
+    }
+    return lead_s;
+}
+
+/* A line whose nearest twin is N lines back comes about once in N lines, so the odds against its
+ * being where it is by chance are N to one. That holds only for late lines, because a client may
+ * well send the same series of requests again within the present second.
+ *
+ * The odds that are needed grow as the square of the coincidences so far. The risk of any mistake
+ * then stays small, however long and untidy the log is. */
+static bool is_beyond_chance(const tl_window *window, echo found)
+{
+    int64_t lead_s = found.end - found.start > 1 ? lead_of(window, found) : 0;
+    if (lead_s < (tl_window_time_changes(window, found.start + 1, found.end) ? 1 : 2))
+        return false;
+    bool is_join = tl_window_joins_at(window, found.start);
+    double trials = 1 + (double)window->coincidences;
+    double odds = 1 / (ODDS_MIN * trials * trials);
+    bool is_tidy = (double)(window->base + (int64_t)found.start) > TIDY_LINES * trials;
+    for (size_t line = found.start; line < found.end && odds < 1; line++) {
+        twins list = {line, TWINS_MAX, 0};
+        uint32_t nearest = next_twin(window, &list) ? list.distance : TL_REPEAT_REACH;
+        lead_s -= line > found.start ? window->lines[line].step_s : 0;
+        bool is_late = line > found.start && lead_s > 0; /* any echo's first line is a given */
+        odds *= is_tidy && is_late ? LATE_ODDS : 1;
+        if (nearest <= line - found.start)
+            continue;
+        if (nearest == found.distance && (is_join || window->lines[line].copies < TL_RECURS))
+            odds *= TL_RECENT_REQUESTS;
+        else if (is_late)
+            odds *= nearest;
+    }
+    return odds >= 1;
+}
+
+/* Joined logs may share a monitor's requests, but not varied ones, and not for longer than lines
+ * can wait. */
+bool tl_window_looks_repeated(const tl_window *window, size_t start, size_t end)
+{
+    return tl_window_time_changes(window, start, end) &&
+           (end - start > TL_HELD_LINES_MAX || tl_window_is_varied(window, start, end) ||
+            tl_window_is_spliced(window, start, end));
+}
+
+/* Finding echoes */
+
+/* The one that goes on furthest from this line, and then starts earliest. It has no line before
+ * `floor`, its source is further back than `nearest`, and the two do not overlap. */
 static echo longest_echo(const tl_window *window, size_t line, size_t floor, int64_t nearest)
 {
+    bool is_seldom = window->coincidences < TWINS_MAX || tl_window_joins_at(window, line);
     echo longest = {0};
-    for (twins list = {.line = line}; next_twin(window, &list);) {
+    for (twins list = {line, is_seldom ? SELDOM_TWINS_MAX : TWINS_MAX, 0};
+         next_twin(window, &list);) {
         if (list.distance <= nearest)
             continue;
         echo found = {list.distance, line, line + 1};
-        while (found.start > floor && equals_earlier(window, found.start - 1, found.distance))
+        while (found.start > floor && found.end - found.start < found.distance &&
+               equals_earlier(window, (int64_t)found.start - 1, found.distance))
             found.start--;
-        while (found.end < window->count && equals_earlier(window, found.end, found.distance))
+        while (found.end < TL_MIN(window->count, found.start + found.distance) &&
+               equals_earlier(window, (int64_t)found.end, found.distance))
             found.end++;
-        longest = found.end - found.start > longest.end - longest.start ? found : longest;
+        if (found.end > longest.end || (found.end == longest.end && found.start < longest.start))
+            longest = found;
     }
     return longest;
+}
+
+/* Whether the lines `distance` back could as well be the source of the repeat up to this line. A
+ * run of equal lines does not show that, so they must agree back to a change of time. */
+static bool is_other_source(const tl_window *window, int64_t line, uint32_t distance)
+{
+    int64_t first = window->repeat.from - window->base;
+    bool has_changed = false;
+    for (int64_t at = line; at > first && (!has_changed || line - at < SOURCE_LINES); at--) {
+        if (!equals_earlier(window, at - 1, distance))
+            return false;
+        has_changed |= window->history.steps_s[(window->base + at) % TL_HISTORY_LINES] != 0;
+    }
+    return true;
 }
 
 /* Whether the latest repeat goes on to this line, as a copy of the same lines or of others from
@@ -95,11 +178,11 @@ static echo longest_echo(const tl_window *window, size_t line, size_t floor, int
 static bool repeat_goes_on(tl_window *window, size_t line)
 {
     tl_repeat *repeat = &window->repeat;
-    if (equals_earlier(window, line, repeat->distance))
+    int64_t length = window->base + (int64_t)line - repeat->from;
+    if (repeat->distance > length && equals_earlier(window, (int64_t)line, repeat->distance))
         return true;
-    for (twins list = {.line = line}; next_twin(window, &list);) {
-        if (window->base + (int64_t)line - list.distance < repeat->from &&
-            equals_earlier(window, line - 1, list.distance)) {
+    for (twins list = {line, TWINS_MAX, 0}; next_twin(window, &list);) {
+        if (list.distance > length && is_other_source(window, (int64_t)line, list.distance)) {
             repeat->distance = list.distance;
             return true;
         }
@@ -145,13 +228,19 @@ void tl_repeats_mark(tl_window *window)
             window->lines[line].step_s != 0 ? longest_echo(window, line, floor, 0) : (echo){0};
         if (found.distance == 0)
             continue;
-        tl_answer answer = tl_window_is_repeat(window, found.start, found.end);
-        if (answer == TL_ANSWER_UNKNOWN) {
+        bool has_shape = tl_window_looks_repeated(window, found.start, found.end);
+        bool is_unlikely = is_beyond_chance(window, found);
+        if (has_shape && is_unlikely) {
+            window->repeat = (tl_repeat){window->base + (int64_t)found.start, found.distance};
+            floor = follow_repeat(window, found.start);
+        } else if (tl_window_may_wait(window, found.start, found.end)) {
             window->judged = found.start;
             return;
+        } else {
+            window->coincidences++;
+            window->doubtful += has_shape || is_unlikely ? found.end - found.start : 0;
+            floor = found.end;
         }
-        window->repeat = (tl_repeat){window->base + (int64_t)found.start, found.distance};
-        floor = answer == TL_ANSWER_YES ? follow_repeat(window, found.start) : found.end;
     }
     window->judged = first_waiting(window, floor);
 }

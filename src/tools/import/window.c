@@ -25,6 +25,27 @@ bool tl_window_is_distinctive(const tl_window *window, size_t start, size_t end)
     return requests.count >= TL_VARIED_REQUESTS || requests.rare >= TL_RARE_REQUESTS;
 }
 
+bool tl_window_time_changes(const tl_window *window, size_t start, size_t end)
+{
+    while (start < end && window->lines[start].step_s == 0)
+        start++;
+    return start < end;
+}
+
+bool tl_window_doubles_request(const tl_window *window, size_t line)
+{
+    const size_t reach = 256;
+    tl_fingerprint latest = 0;
+    for (size_t i = line - TL_MIN(line, reach); i < TL_MIN(line + reach, window->count); i++) {
+        if (window->lines[i].request != window->lines[line].request)
+            continue;
+        if (window->fingerprints[i] == latest)
+            return true;
+        latest = window->fingerprints[i];
+    }
+    return false;
+}
+
 /* A client can repeat a line, or a few within one second, but it cannot turn the time back for
  * several. That happens where logs are joined. The next log may then start with a monitor's
  * requests, which it shares with the one before. Such lines recur, and the log goes on from them.
