@@ -60,7 +60,8 @@ enum driver_role {
 enum {
     FEW_OPS = 12,        /* with more under way, the driver leaves the processor to their callers */
     OPS_PER_SPINNER = 4, /* a blocking call may have a few children */
-    ROUND_OPS = 16       /* costly ones that are worth the fixed cost of a round */
+    ROUND_OPS = 16,      /* costly ones that are worth the fixed cost of a round */
+    SHARES = 3 /* of the spinners: the server works for one, the next waits, and the third calls */
 };
 
 /* How long the driver may ignore new ops while it has no room to send them. */
@@ -386,17 +387,20 @@ static void drive_for(tl_driver *driver, const tl_op *op)
  * only once in each cycle through the spinners, and the server would be idle for most of that.
  *
  * Ops are sent once one of their callers has yielded, by when the other callers have had the chance
- * to add theirs. They go sooner if there is no other, or if they are costly and fill a round. */
+ * to add theirs. They go sooner if there is no other, or if they are costly and fill a round. While
+ * the server has other work, costly ops wait for a share of the spinners, which saves it rounds. */
 static void take_turn(tl_driver *driver, bool has_yielded)
 {
     tl_engine *engine = driver->engine;
     unsigned spinners = driver->spinners;
     bool is_due = has_yielded || spinners == 1;
-    bool fill_round = driver->unsent >= ROUND_OPS;
+    bool have_share = driver->unsent >= spinners / SHARES;
+    bool fill_round = have_share && driver->unsent >= ROUND_OPS;
     if (!(is_due || fill_round) || !start_driving(driver))
         return;
     watch(driver, -1);
-    is_due &= tl_engine_is_idle(engine) || tl_engine_has_room(engine);
+    is_due &= tl_engine_is_idle(engine) ||
+              ((have_share || !engine->is_costly) && tl_engine_has_room(engine));
     bool happened = has_yielded && !tl_engine_is_idle(engine) && receive(driver, 0);
     if (driver->inbox && (is_due || (fill_round && tl_engine_has_room(engine)))) {
         send_inbox(driver);
