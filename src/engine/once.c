@@ -120,8 +120,8 @@ static void pack_name(tl_buffer *out, const tl_op *op)
     tl_buffer_put(out, name);
 }
 
-/* Packs the names and the fingerprints as one string, which the server stores as it is. */
-static void pack_calls(const tl_group *groups, size_t count, tl_request *request)
+/* Sends the names and the fingerprints as one string, which the server stores as it is. */
+static void put_calls(const tl_group *groups, size_t count, tl_request *request)
 {
     tl_buffer *calls = &request->name;
     tl_pack_array(calls, count);
@@ -131,7 +131,7 @@ static void pack_calls(const tl_group *groups, size_t count, tl_request *request
     for (size_t i = 0; i < count; i++)
         tl_buffer_append(calls, &(uint64_t){htole64(groups[i].first->once->fingerprint)},
                          sizeof(uint64_t));
-    tl_pack_bytes(&request->args, tl_buffer_slice(calls));
+    tl_request_bulk(request, tl_buffer_slice(calls));
     request->args.failed |= calls->failed;
     tl_buffer_clear(calls);
 }
@@ -152,8 +152,8 @@ void tl_once_encode(const tl_group *groups, size_t count, tl_request *request)
         groups[i].first->kind->encode(&groups[i], request);
         groups[i].first->once->last_key = (uint32_t)request->keys;
     }
-    tl_pack_array(&request->args, 4);
-    pack_calls(groups, count, request);
+    put_calls(groups, count, request);
+    tl_pack_array(&request->args, 3);
     tl_pack_int(&request->args, groups[0].first->once->ttl_ms);
     tl_pack_int(&request->args, (int64_t)request->keys + 1);
     pack_last_keys(groups, count, request);

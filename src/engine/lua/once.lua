@@ -4,8 +4,8 @@
 -- microseconds at which they expire. A hash gives that time for each call's name. An entry is the
 -- packed names, fingerprints and results, and has no results if the script broke off.
 --
--- `terms` has the packed names and fingerprints, how long to keep them, the index in KEYS of the
--- hash, and what once_repeats.lua needs.
+-- The last of ARGV has the packed names and fingerprints. `terms` has how long to keep them, the
+-- index in KEYS of the hash, and what once_repeats.lua needs.
 local call = require("group").call
 
 local PURGE_SIZE = "3"
@@ -19,8 +19,8 @@ local function fail_all(count, raised)
 end
 
 return function(run, arguments, terms, now_us)
-    local calls, times, entries = terms[1], KEYS[terms[3]], KEYS[terms[3] + 1]
-    local names, expiry = cmsgpack.unpack(calls), string.format("%d", now_us + terms[2] * 1000)
+    local calls, times, entries = ARGV[#ARGV], KEYS[terms[2]], KEYS[terms[2] + 1]
+    local names, expiry = cmsgpack.unpack(calls), string.format("%d", now_us + terms[1] * 1000)
     local replays
 
     -- Sets the repeats aside, and notes the names of the rest.
@@ -29,7 +29,7 @@ return function(run, arguments, terms, now_us)
         for i = 1, #names do
             if found[i] then
                 replays, arguments, calls =
-                    require("once_repeats")(arguments, terms, found, entries, now_us)
+                    require("once_repeats")(arguments, calls, terms[3], found, entries, now_us)
                 names = cmsgpack.unpack(calls)
                 break
             end

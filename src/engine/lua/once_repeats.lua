@@ -55,8 +55,8 @@ local function narrow(arguments, last_keys, chosen)
     return kept
 end
 
-return function(arguments, terms, found, entries, now_us)
-    local names, fingerprints = cmsgpack.unpack(terms[1])
+return function(arguments, calls, last_keys, found, entries, now_us)
+    local names, fingerprints = cmsgpack.unpack(calls)
     local replays, by_expiry, chosen, new_names, new_fingerprints = {}, {}, {}, {}, {}
     for i, name in ipairs(names) do
         local expiry, fingerprint = found[i], fingerprint_at(fingerprints, i)
@@ -69,5 +69,5 @@ return function(arguments, terms, found, entries, now_us)
         end
     end
     local new_calls = cmsgpack.pack(new_names, table.concat(new_fingerprints))
-    return replays, narrow(arguments, terms[4], chosen), new_calls
+    return replays, narrow(arguments, last_keys, chosen), new_calls
 end
