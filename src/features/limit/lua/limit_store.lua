@@ -13,13 +13,14 @@ return function(now)
         elseif exists then
             reply = redis.pcall("SET", key, value, "PXAT", expiry)
         else
-            -- MGET does not tell a missing key from one of another type.
-            reply = redis.pcall("SET", key, value, "PXAT", expiry, "NX")
+            -- MGET does not tell a missing key from one of another type. With GET, a SET refuses the
+            -- latter, and answers the former with false, which is cheaper to make than an OK.
+            reply = redis.pcall("SET", key, value, "PXAT", expiry, "GET")
         end
-        if not reply then
-            return { err = "WRONGTYPE the key holds something other than a limiter" }
-        elseif type(reply) == "table" and reply.err then
-            return { err = reply.err .. (in_place and " (SETRANGE)" or " (SET)") }
+        if reply and type(reply) == "table" and reply.err then
+            return string.find(reply.err, "WRONGTYPE")
+                and { err = "WRONGTYPE the key holds something other than a limiter" }
+                or { err = reply.err .. (in_place and " (SETRANGE)" or " (SET)") }
         end
     end
 end
