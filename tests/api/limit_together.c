@@ -107,6 +107,33 @@ static void joint_decisions_agree_with_a_model(void **state)
     check_against_model(*state, "", test_topology_is("cluster") ? 1 : 60, false);
 }
 
+/* Together they name more keys than one group of decisions can hold. */
+static void many_of_the_widest_decisions_share_out_their_room(void **state)
+{
+    enum {
+        WIDTH = TALLIS_LIMIT_JOINT_MAX,
+        CALLS = 120,
+        ROOM = 100
+    };
+    static tallis_limit_joint_decision got[CALLS];
+    const tallis_limit_policy *policy = HOURLY(ROOM, FIXED);
+    for (int call = 0; call < CALLS; call++) {
+        char names[WIDTH][32];
+        tallis_limit_request requests[WIDTH];
+        for (int i = 0; i < WIDTH; i++) {
+            snprintf(names[i], sizeof names[i], "{wide}:%d:%d", i, i == WIDTH - 1 ? 0 : call);
+            requests[i] = (tallis_limit_request){.name = names[i], .policy = policy, .cost = 1};
+        }
+        assert_ok(tallis_limit_take_all_async(*state, requests, WIDTH, NULL, keep, &got[call],
+                                              &test_error));
+    }
+    assert_ok(tallis_flush(*state, &test_error));
+    for (int call = 0; call < CALLS; call++) {
+        assert_int_equal(got[call].refused_by, call < ROOM ? -1 : WIDTH - 1);
+        assert_int_equal(got[call].each[WIDTH - 2].remaining, ROOM - (call < ROOM));
+    }
+}
+
 typedef struct race {
     tallis_client *clients[2];
     atomic_int others_allowed;
@@ -371,6 +398,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         client_test(joint_decisions_agree_with_a_model),
+        client_test(many_of_the_widest_decisions_share_out_their_room),
         client_test(a_blocked_caller_uses_none_of_the_others_room),
         client_test(a_key_of_another_type_charges_no_other),
         client_test(a_refused_decision_leaves_the_other_limiters_as_they_were),

@@ -36,10 +36,9 @@ _JOINT_FRAME = """
 local function run_now(run)
     local groups = cjson.decode(ARGV[2])
     for _, group in ipairs(groups) do
-        for _, column in ipairs(group) do
-            column[1] = ARGV[column[1]]
+        for i, item in ipairs(group) do
+            group[i] = type(item) == "table" and ARGV[item[1]] or item
         end
-        group[#group] = group[#group][1]
     end
     groups[1] = ARGV[3] == "" and groups[1] or { false, true, groups[1] }
     return run(groups, tonumber(ARGV[1]))
@@ -87,17 +86,17 @@ def joint_script(server):
 
         def refer_to(word):
             words.append(word)
-            return len(words) + 3
+            return [len(words) + 3]
 
         for group in groups:
             columns = [collections.Counter(name for name, _ in cells) for cells in zip(*group)]
-            names.append([name for column in columns for name in column])
-            numbers = [names[-1].index(name) + 1 for row in group for name, _ in row]
-            argument = [
-                [refer_to(terms(TAKE, rules)), *column.values()]
-                for column, (_, rules) in zip(columns, group[0])
-            ]
-            arguments.append([*argument, [refer_to(struct.pack(f"<{len(numbers)}H", *numbers))]])
+            counts, argument = {}, []
+            for column, (_, rules) in zip(columns, group[0]):
+                counts.update(column)
+                argument += [refer_to(terms(TAKE, rules)), len(counts)]
+            names.append(list(counts))
+            rows = bytes(names[-1].index(name) + 1 for row in group for name, _ in row)
+            arguments.append([*argument, refer_to(bytes(counts.values())), refer_to(rows)])
         keys = [server.key(name) for own in [[schedule], *names] for name in own if name]
         results = script(keys, [now, json.dumps(arguments), schedule, *words])
         return [

@@ -4,15 +4,14 @@
  * *row* with a *cell* for each limiter. The server reads and writes each key once for the whole
  * group, and its results are shared out here.
  */
-#include <endian.h>
-
 #include "features/limit/limit.h"
 #include "scripts.h"
 
-/* A new row is compared with each one before it, which in a larger group costs more than it saves.
- */
 enum {
-    ROWS_MAX = 32
+    /* A new row is compared with each before it, which in a larger group costs more than it saves.
+     */
+    ROWS_MAX = 40,
+    CELLS_MAX = UINT8_MAX /* so that a byte holds a key's number */
 };
 
 typedef struct cell {
@@ -20,8 +19,7 @@ typedef struct cell {
     struct cell *first; /* in its column that has the same key; it may be this one */
 
     /* Only in a first cell. */
-    uint16_t number; /* of the key in the group, from 1 */
-    int64_t calls;
+    uint8_t number; /* of the key in the group, from 1 */
     tl_unpack result;
     int64_t room;
     int64_t total; /* that the group was charged */
@@ -64,7 +62,8 @@ static bool joins(const tl_group *group, const tl_op *op)
 {
     const row *first = (const row *)group->first;
     const row *next = (const row *)op;
-    bool may = group->count < ROWS_MAX && first->width == next->width;
+    bool may = group->count < ROWS_MAX && first->width == next->width &&
+               (group->count + 1) * next->width <= CELLS_MAX;
     for (size_t i = 0; may && i < next->width; i++)
         may = tl_limit_terms_equal(cell_at(first, i)->check, cell_at(next, i)->check);
     for (const tl_op *earlier = group->first; may && earlier; earlier = earlier->next)
@@ -72,21 +71,21 @@ static bool joins(const tl_group *group, const tl_op *op)
     return may;
 }
 
-/* Declares a column's distinct keys, and gives how many there are. */
-static size_t declare_keys(const tl_group *group, size_t column, size_t before, tl_request *request)
+/* Declares a column's distinct keys after the group's first `count`, and gives the new count. */
+static uint8_t declare_keys(const tl_group *group, size_t column, uint8_t count, uint8_t *calls,
+                            tl_request *request)
 {
-    size_t count = 0;
     TL_EACH (const row, each, group) {
         const row *earliest = (const row *)group->first;
         while (!have_same_key(earliest, column, each, column))
             earliest = (const row *)earliest->op.next;
         cell *own = cell_at(each, column);
         *own = (cell){.check = own->check, .first = cell_at(earliest, column)};
-        own->first->calls++;
         if (own->first == own) {
-            own->number = (uint16_t)(before + ++count);
+            own->number = ++count;
             tl_request_key(request, own->check->op.key);
         }
+        calls[own->first->number - 1]++;
     }
     return count;
 }
@@ -97,22 +96,20 @@ static void encode(const tl_group *group, tl_request *request)
     tl_buffer *args = &request->args;
     if (request->keys == 0)
         tl_limit_begin_writes(request, &first->op);
-    tl_pack_array(args, first->width + 1);
-    for (size_t column = 0, declared = 0; column < first->width; column++) {
-        size_t count = declare_keys(group, column, declared, request);
-        declared += count;
-        tl_pack_array(args, 1 + count);
+
+    uint8_t calls[CELLS_MAX] = {0};
+    uint8_t keys = 0;
+    tl_pack_array(args, 2 * first->width + 2);
+    for (size_t column = 0; column < first->width; column++) {
+        keys = declare_keys(group, column, keys, calls, request);
         tl_limit_put_terms(cell_at(first, column)->check, 1, request);
-        TL_EACH (const row, each, group) {
-            if (cell_at(each, column)->calls > 0)
-                tl_pack_int(args, cell_at(each, column)->calls);
-        }
+        tl_pack_int(args, keys);
     }
-    tl_pack_bytes_header(args, group->count * first->width * sizeof(uint16_t));
+    tl_pack_bytes(args, (tl_slice){(const char *)calls, keys});
+    tl_pack_bytes_header(args, group->count * first->width);
     TL_EACH (const row, each, group) {
         for (size_t column = 0; column < first->width; column++)
-            tl_buffer_append(args, &(uint16_t){htole16(cell_at(each, column)->first->number)},
-                             sizeof(uint16_t));
+            tl_buffer_append(args, &cell_at(each, column)->first->number, 1);
     }
 }
 
