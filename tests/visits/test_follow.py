@@ -1,12 +1,15 @@
 """`visits import --follow`."""
 
+import concurrent.futures
+import fcntl
 import gzip
+import os
 import signal
 
 import pytest
 
 from support import Fault, Single, wait_until
-from visits.logs import DAY, MAY_17, Site, assert_exact, make, text
+from visits.logs import DAY, MAY_17, Line, Site, assert_exact, make, text
 
 LINES = make(600)
 
@@ -178,6 +181,34 @@ def test_a_half_written_line_waits_for_its_end(server, tallis, log):
         file.write(whole[-30:])
     wait_until(lambda: Site(tallis).total() == 3, "the last line")
     assert stop(follower) == 3
+
+
+def test_an_interrupted_follower_counts_all_that_it_took_from_each_pipe(server, proxy, tallis):
+    """The signal comes while the busy pipe's lines are being flushed, and its second thread has read
+    on. One idle pipe's report then notes the signal, and the other's turn ends the import."""
+    block = text([Line("10.0.0.1", MAY_17, "/" + "x" * 16000)] * 64).encode()
+    pipes = [os.pipe() for _ in range(3)]
+    fcntl.fcntl(pipes[-1][1], fcntl.F_SETPIPE_SZ, 1 << 20)
+    proxy.latency = 0.15
+    proxy.inject(Fault.STALL, b"visits:fingerprints")
+    paths = [f"/proc/{os.getpid()}/fd/{read_end}" for read_end, _ in pipes]
+    follower = tallis.start("visits", "import", "site", *paths, "--follow", server=proxy)
+
+    def write():
+        lines = 0
+        with open(pipes[-1][1], "wb") as pipe:
+            while follower.returncode is None:
+                pipe.write(block)
+                lines += 64
+        return lines
+
+    with concurrent.futures.ThreadPoolExecutor() as pool, open(pipes[-1][0], "rb") as left:
+        written = pool.submit(write)
+        proxy.wait_for(Fault.STALL)
+        counted = stop(follower)
+        assert counted + left.read().count(b"\n") == written.result()
+    for end in pipes[0] + pipes[1]:
+        os.close(end)
 
 
 def test_a_missing_file_or_an_unknown_format_is_refused(server, tallis, log):
