@@ -1,4 +1,4 @@
-/* The one reader of lines: it finds a line's format, and picks the visitor from its addresses. */
+/* The one reader of lines: it finds a line's format, and takes its fields. */
 #include "tools/import/reader.h"
 
 #include "base/calendar.h"
@@ -7,24 +7,6 @@ enum {
     PREFIX_WORDS_MAX = 12, /* unknown ones before a line, such as a container's name or a time */
     REPEAT_DIGITS_MAX = 6
 };
-
-TL_HOT tl_visitor visitor_of(tl_log_reader *reader, tl_slice text)
-{
-    /* An IPv4 address fits in the key as it is, which is quicker than hashing it. */
-    bool is_short = text.size >= 8 && text.size <= 16;
-    uint64_t start = is_short ? tl_load_le64(text.data) : tl_id_hash(text);
-    uint64_t end = is_short ? tl_load_le64(text.data + text.size - 8) : 0;
-    uint64_t spread = (start + (end << 3)) * UINT64_C(0x9e3779b97f4a7c15);
-    struct tl_visitor_memo *memo = &reader->visitors[spread >> (64 - TL_MEMO_BITS)];
-    if (memo->start != start || memo->end != end || memo->size != text.size)
-        *memo = (struct tl_visitor_memo){start, end, text.size, tl_visitor_parse(text)};
-    return memo->visitor;
-}
-
-TL_HOT tl_visitor visitor_in(tl_log_reader *reader, const tl_view *view, tl_field field)
-{
-    return tl_view_has(view, field) ? visitor_of(reader, view->fields[field]) : (tl_visitor){0};
-}
 
 /* Matching one format */
 
@@ -105,7 +87,7 @@ static size_t text_size(tl_log_reader *reader, const tl_step *step, const tl_ste
 static bool has_address(tl_log_reader *reader, tl_slice words)
 {
     while (words.size > 0) {
-        if (tl_visitor_is_address(visitor_of(reader, tl_slice_cut(&words, ' '))))
+        if (tl_visitor_is_address(tl_visitor_of(reader, tl_slice_cut(&words, ' '))))
             return true;
     }
     return false;
@@ -131,7 +113,7 @@ TL_HOT bool has_shape(tl_log_reader *reader, tl_shape shape, tl_slice value)
     case TL_SHAPE_WORDS:
         return !has_address(reader, value);
     case TL_SHAPE_DOMAIN:
-        return visitor_of(reader, value).kind == TL_VISITOR_NAME && tl_slice_has(value, ".");
+        return tl_visitor_of(reader, value).kind == TL_VISITOR_NAME && tl_slice_has(value, ".");
     case TL_SHAPE_SERVER:
         return has_server_port(value);
     case TL_SHAPE_STATUS:
@@ -158,7 +140,7 @@ TL_HOT bool take_field(tl_log_reader *reader, const tl_step *step, const tl_step
     } else if (step->shape == TL_SHAPE_ADDRESS || step->shape == TL_SHAPE_CLIENT) {
         bool port_follows = step->literal.size == 1 && step->literal.data[0] == ':';
         size = port_follows ? size_before_port(text) : field_size(text, step->literal);
-        tl_visitor found = visitor_of(reader, (tl_slice){text.data, size});
+        tl_visitor found = tl_visitor_of(reader, (tl_slice){text.data, size});
         fits = found.kind != TL_VISITOR_INVALID &&
                (found.kind != TL_VISITOR_NAME || step->shape == TL_SHAPE_CLIENT);
         if (step->field == TL_FIELD_PEER && !tl_view_has(view, TL_FIELD_PEER))
@@ -286,7 +268,7 @@ static outcome match_json(tl_log_reader *reader, tl_slice text, tl_view *view)
     /* Caddy's reports of errors repeat the request that its access log has too. */
     tl_slice logger = tl_view_has(view, TL_FIELD_LOGGER) ? view->fields[TL_FIELD_LOGGER] : text;
     bool is_repeat = tl_slice_skip(&logger, "http.") && !tl_slice_skip(&logger, "log.access");
-    view->visitor = visitor_in(reader, view, TL_FIELD_PEER);
+    view->visitor = tl_visitor_in(reader, view, TL_FIELD_PEER);
     return reader->formats.has_json && tl_view_has(view, TL_FIELD_TIME) && !is_repeat ? MATCH
                                                                                       : NO_MATCH;
 }
@@ -335,7 +317,7 @@ static outcome match_after_prefix(tl_log_reader *reader, tl_slice text, tl_view 
         tl_slice word = {text.data, 0};
         while (word.size < text.size && !strchr(" \t", text.data[word.size]))
             word.size++;
-        if (strchr("\"{", text.data[0]) || tl_visitor_is_address(visitor_of(reader, word)))
+        if (strchr("\"{", text.data[0]) || tl_visitor_is_address(tl_visitor_of(reader, word)))
             break;
         for (text = tl_slice_from(text, word.size); text.size > 0 && strchr(" \t", text.data[0]);)
             text = tl_slice_from(text, 1);
@@ -380,7 +362,7 @@ static void read_extras(tl_log_reader *reader, tl_slice extras, tl_view *view)
         tl_slice label;
         bool is_quoted;
         tl_slice value = take_extra(&extras, &label, &is_quoted);
-        tl_visitor found = visitor_of(reader, value);
+        tl_visitor found = tl_visitor_of(reader, value);
         bool is_forwarded = false;
         if (label.size > 0) {
             if (tl_field_is_header(tl_field_named(label)))
@@ -407,7 +389,7 @@ static void read_captures(tl_log_reader *reader, tl_slice text, tl_view *view)
     tl_slice headers = tl_slice_skip(&text, "{") ? tl_slice_cut(&text, '}') : tl_text("");
     while (headers.size > 0) {
         tl_slice value = tl_slice_cut(&headers, '|');
-        if (tl_visitor_is_address(visitor_of(reader, value))) {
+        if (tl_visitor_is_address(tl_visitor_of(reader, value))) {
             /* Of two addresses one is the Host header's, and nothing tells which. */
             if (tl_view_has(view, TL_FIELD_FORWARDED))
                 view->fields[TL_FIELD_FORWARDED] = tl_text("unknown");
@@ -441,68 +423,7 @@ void tl_view_read_rest(tl_log_reader *reader, tl_view *view)
     view->visitor = visitor;
 }
 
-/* Picking the visitor */
-
-/* Of two addresses side by side, the forwarded one is a list, or else the one that is public. */
-static bool tell_adjacent_apart(tl_log_reader *reader, tl_view *view)
-{
-    tl_slice first = view->fields[TL_FIELD_PEER];
-    tl_slice second = view->fields[TL_FIELD_ADJACENT];
-    tl_visitor one = view->visitor;
-    tl_visitor other = visitor_of(reader, second);
-    bool second_is_peer = tl_slice_has(first, ",") || one.kind == TL_VISITOR_ABSENT;
-    if (!second_is_peer && !tl_slice_has(second, ",") && other.kind != TL_VISITOR_ABSENT) {
-        if (one.kind == other.kind && one.hash != other.hash && one.kind == TL_VISITOR_PUBLIC)
-            return false;
-        second_is_peer = other.kind == TL_VISITOR_PRIVATE;
-    }
-    view->fields[TL_FIELD_PEER] = second_is_peer ? second : first;
-    view->visitor = second_is_peer ? other : one;
-    tl_view_set(view, TL_FIELD_FORWARDED, second_is_peer ? first : second);
-    return true;
-}
-
-static tl_visitor forwarded_in(tl_log_reader *reader, tl_view *view)
-{
-    tl_view_read_rest(reader, view);
-    tl_visitor found = visitor_in(reader, view, TL_FIELD_FORWARDED);
-    if (found.kind == TL_VISITOR_ABSENT)
-        found = visitor_in(reader, view, TL_FIELD_REAL_IP);
-    if (found.kind == TL_VISITOR_NAME)
-        found.kind = TL_VISITOR_INVALID;
-    return found;
-}
-
-/* view->visitor is the peer, if the line's head has one. */
-static tl_visitor pick_visitor(tl_log_reader *reader, tl_view *view)
-{
-    if (reader->choice == TALLIS_VISITS_PEER) {
-        tl_view_read_rest(reader, view);
-        return visitor_in(reader, view,
-                          tl_view_has(view, TL_FIELD_PEER) ? TL_FIELD_PEER : TL_FIELD_CLIENT);
-    }
-    tl_visitor client = visitor_in(reader, view, TL_FIELD_CLIENT);
-    tl_visitor nearest = client.kind != TL_VISITOR_ABSENT ? client : view->visitor;
-    bool is_proxy = nearest.kind == TL_VISITOR_PRIVATE || nearest.kind == TL_VISITOR_ABSENT;
-    if (reader->choice == TALLIS_VISITS_AUTO && !is_proxy)
-        return nearest;
-
-    tl_visitor forwarded = forwarded_in(reader, view);
-    if (forwarded.kind != TL_VISITOR_ABSENT)
-        return forwarded;
-    client = visitor_in(reader, view, TL_FIELD_CLIENT);
-    if (client.kind != TL_VISITOR_ABSENT)
-        return client;
-    bool could_be_forwarded =
-        tl_view_has(view, TL_FIELD_FORWARDED) || tl_view_has(view, TL_FIELD_REAL_IP);
-    return reader->choice == TALLIS_VISITS_AUTO || could_be_forwarded ? nearest : forwarded;
-}
-
-bool tl_view_ignores_forwarded(tl_log_reader *reader, tl_view *view)
-{
-    tl_visitor forwarded = forwarded_in(reader, view);
-    return forwarded.kind == TL_VISITOR_PUBLIC && forwarded.hash != view->visitor.hash;
-}
+/* The reader */
 
 bool tl_log_reader_set_columns(tl_log_reader *reader, tl_slice names)
 {
@@ -521,9 +442,11 @@ static tl_line_kind read_comment(tl_log_reader *reader, tl_slice line)
     return tl_log_reader_set_columns(reader, line) ? TL_LINE_COMMENT : TL_LINE_UNREADABLE;
 }
 
-__attribute__((noinline)) static tl_line_kind read_any(tl_log_reader *reader, tl_slice line,
-                                                       tl_view *view)
+__attribute__((noinline)) static tl_line_kind match_unusual(tl_log_reader *reader, tl_slice line,
+                                                            tl_view *view)
 {
+    const char *start = line.data;
+    reader->expects_usual = false;
     if (line.data[0] == '#')
         return read_comment(reader, line);
     outcome found = match_line(reader, line, view);
@@ -533,29 +456,21 @@ __attribute__((noinline)) static tl_line_kind read_any(tl_log_reader *reader, tl
             return TL_LINE_COMMENT;
         found = match_line(reader, line, view);
     }
-    if (found != MATCH ||
-        (tl_view_has(view, TL_FIELD_ADJACENT) && !tell_adjacent_apart(reader, view)))
+    if (found != MATCH)
         return TL_LINE_UNREADABLE;
     if (view->format && view->format->is_utc)
         view->when.form = TL_WHEN_UTC;
+    reader->expects_usual =
+        view->format && view->format->is_usual && view->fields[TL_FIELD_PEER].data == start;
     return TL_LINE_VIEW;
 }
 
-tl_line_kind tl_view_read(tl_log_reader *reader, tl_slice line, tl_view *view)
+tl_line_kind tl_view_match(tl_log_reader *reader, tl_slice line, tl_view *view)
 {
     view->count = 1;
-    if (!reader->expects_usual || !match_usual(reader, line, view)) {
-        reader->expects_usual = false;
-        tl_line_kind kind = read_any(reader, line, view);
-        if (kind != TL_LINE_VIEW)
-            return kind;
-        reader->expects_usual =
-            view->format && view->format->is_usual && view->fields[TL_FIELD_PEER].data == line.data;
-    } else if (view->visitor.kind == TL_VISITOR_PUBLIC && reader->choice == TALLIS_VISITS_AUTO) {
+    if (reader->expects_usual && match_usual(reader, line, view))
         return TL_LINE_VIEW;
-    }
-    view->visitor = pick_visitor(reader, view);
-    return view->visitor.kind >= TL_VISITOR_NAME ? TL_LINE_VIEW : TL_LINE_UNREADABLE;
+    return match_unusual(reader, line, view);
 }
 
 tallis_status tl_log_reader_init(tl_log_reader *reader, const char *format,

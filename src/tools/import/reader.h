@@ -229,7 +229,7 @@ tallis_status tl_formats_compile_w3c(tl_formats *formats, tl_slice names, tallis
 /* The field that an nginx variable, a JSON key, a W3C field or an HTTP header names. */
 tl_field tl_field_named(tl_slice name);
 
-/* Views (reader.c, json.c and filter.c) */
+/* Views (reader.c, json.c, pick.c and filter.c) */
 
 /* Where a scan of a JSON line has got to. */
 typedef struct tl_json_scan {
@@ -298,6 +298,25 @@ typedef struct tl_log_reader {
     char unwrapped[TL_LINE_MAX];
 } tl_log_reader;
 
+/* tl_visitor_parse(), through the reader's memo. */
+TL_HOT tl_visitor tl_visitor_of(tl_log_reader *reader, tl_slice text)
+{
+    /* An IPv4 address fits in the key as it is, which is quicker than hashing it. */
+    bool is_short = text.size >= 8 && text.size <= 16;
+    uint64_t start = is_short ? tl_load_le64(text.data) : tl_id_hash(text);
+    uint64_t end = is_short ? tl_load_le64(text.data + text.size - 8) : 0;
+    uint64_t spread = (start + (end << 3)) * UINT64_C(0x9e3779b97f4a7c15);
+    struct tl_visitor_memo *memo = &reader->visitors[spread >> (64 - TL_MEMO_BITS)];
+    if (memo->start != start || memo->end != end || memo->size != text.size)
+        *memo = (struct tl_visitor_memo){start, end, text.size, tl_visitor_parse(text)};
+    return memo->visitor;
+}
+
+TL_HOT tl_visitor tl_visitor_in(tl_log_reader *reader, const tl_view *view, tl_field field)
+{
+    return tl_view_has(view, field) ? tl_visitor_of(reader, view->fields[field]) : (tl_visitor){0};
+}
+
 tallis_status tl_log_reader_init(tl_log_reader *reader, const char *format,
                                  tallis_visits_visitor choice, tallis_error *error);
 
@@ -310,8 +329,23 @@ typedef enum tl_line_kind {
     TL_LINE_UNREADABLE
 } tl_line_kind;
 
-/* Reads a line as far as is needed to tell its time and its visitor. */
-tl_line_kind tl_view_read(tl_log_reader *reader, tl_slice line, tl_view *view);
+/* Finds a line's format and reads the fields of its head. The view's visitor is then the peer. */
+tl_line_kind tl_view_match(tl_log_reader *reader, tl_slice line, tl_view *view);
+
+/* Sets the visitor of a view that has been matched, and returns whether it can be told. */
+bool tl_view_pick_visitor(tl_log_reader *reader, tl_view *view);
+
+/* Reads a line as far as is needed to tell its time and its visitor. Most have only a public peer,
+ * which leaves nothing to pick. */
+TL_HOT tl_line_kind tl_view_read(tl_log_reader *reader, tl_slice line, tl_view *view)
+{
+    const uint32_t rivals = 1U << TL_FIELD_CLIENT | 1U << TL_FIELD_ADJACENT;
+    tl_line_kind kind = tl_view_match(reader, line, view);
+    if (kind != TL_LINE_VIEW || (view->visitor.kind == TL_VISITOR_PUBLIC &&
+                                 reader->choice == TALLIS_VISITS_AUTO && !(view->found & rivals)))
+        return kind;
+    return tl_view_pick_visitor(reader, view) ? TL_LINE_VIEW : TL_LINE_UNREADABLE;
+}
 
 /* Reads whichever other fields the line has. */
 void tl_view_read_rest(tl_log_reader *reader, tl_view *view);
