@@ -131,22 +131,24 @@ static void enter_hour(tallis_visits_import *import, int64_t time_s)
                  .is_live = import->hour.end_s + TL_TIME_JUMP_S > now_ms / 1000};
 }
 
-/* Marks the line, and the one before it with the same request, if there was one lately. The hash
- * takes long to compute, so a branch on it would be costly, and there is none. */
-TL_HOT void note_request(tallis_visits_import *import, size_t line, uint64_t request,
-                         uint32_t time_s)
+/* Starts a line's summary, and marks the line before it with the same request, if there was one
+ * lately. The hash takes long to compute, so a branch on it would be costly, and there is none. */
+TL_HOT tl_line_summary note_request(tallis_visits_import *import, size_t line, uint64_t request,
+                                    uint32_t time_s)
 {
     tl_window *window = &import->window;
     struct recent_request *recent = &import->recent[(request >> 32) % TL_RECENT_REQUESTS];
     uint32_t hash = (uint32_t)(request >> 16);
+    uint32_t number = (uint32_t)window->base + (uint32_t)line;
     uint32_t is_copy = 0U - (recent->hash == hash);
-    uint32_t earlier = recent->line - (uint32_t)window->base;
+    uint32_t gap = (number - recent->line) | ~is_copy;
     uint32_t first_time_s = time_s ^ ((time_s ^ recent->time_s) & is_copy);
     unsigned copies = is_copy & (TL_HAS_COPY | (first_time_s != time_s ? TL_RECURS : 0U));
-    window->lines[line].gap = (uint8_t)TL_MIN(((uint32_t)line - earlier) | ~is_copy, 255U);
-    window->lines[line].copies = copies & 3;
-    window->lines[TL_MIN(earlier | ~is_copy, (uint32_t)line)].copies |= copies & 3;
-    *recent = (struct recent_request){hash, (uint32_t)window->base + (uint32_t)line, first_time_s};
+    window->lines[TL_MIN(line - gap, line)].copies |= copies & 3;
+    *recent = (struct recent_request){hash, number, first_time_s};
+    return (tl_line_summary){.request = (uint8_t)(request >> 56),
+                             .gap = (uint8_t)TL_MIN(gap, (uint32_t)UINT8_MAX),
+                             .copies = copies & 3};
 }
 
 TL_HOT void add_line(tallis_visits_import *import, const tl_digest *digest, int64_t counted_below)
@@ -159,21 +161,23 @@ TL_HOT void add_line(tallis_visits_import *import, const tl_digest *digest, int6
     run->count++;
 
     size_t line = window->count++;
+    tl_line_summary summary = note_request(import, line, digest->request, (uint32_t)time_s);
     int64_t step_s = time_s - import->latest_time_s;
-    step_s -= (step_s == 0) & (digest->micros < import->latest_micros);
-    window->fingerprints[line] = digest->fingerprint;
-    window->lines[line] =
-        (tl_line_summary){.visitor = digest->visitor,
-                          .request = (uint8_t)(digest->request >> 56),
-                          .step_s = (int8_t)TL_MAX(TL_MIN(step_s, INT8_MAX), -INT8_MAX),
-                          .is_counted = run->order < counted_below,
-                          .follows_order = import->totals.lines >= import->ordered_from,
-                          .has_fraction = digest->micros != 0};
-    note_request(import, line, digest->request, (uint32_t)time_s);
-    if (step_s < -TL_TIME_JUMP_S)
+    if ((digest->micros | import->latest_micros) != 0) {
+        step_s -= (step_s == 0) & (digest->micros < import->latest_micros);
+        import->latest_micros = digest->micros;
+        summary.has_fraction = true;
+    }
+    if (step_s < -TL_TIME_JUMP_S) {
+        summary.is_join = import->totals.lines >= import->ordered_from;
         import->ordered_from = import->totals.lines + ORDERED_LINES;
+    }
+    summary.visitor = digest->visitor;
+    summary.step_s = (int8_t)TL_MAX(TL_MIN(step_s, INT8_MAX), -INT8_MAX);
+    summary.is_counted = run->order < counted_below;
+    window->lines[line] = summary;
+    window->fingerprints[line] = digest->fingerprint;
     import->latest_time_s = time_s;
-    import->latest_micros = digest->micros;
     import->totals.lines++;
     import->totals.expired += run->is_expired;
     import->unplaced++;

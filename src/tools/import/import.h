@@ -163,15 +163,15 @@ enum {
 /* What the window keeps of a line besides its fingerprint. */
 typedef struct tl_line_summary {
     tl_cell visitor;
-    uint8_t request;        /* a hash of all but the time */
-    int8_t step_s;          /* from the line before, as far as that fits; -1 for a fraction back */
-    uint8_t gap;            /* lines since its request last came, as far as that fits */
-    unsigned copies : 2;    /* a sum of tl_request_copies */
-    bool is_counted : 1;    /* by release 0.2.0, so it lacks only its fingerprint */
-    bool goes_on : 1;       /* from a known line, with no break in time; see unsampled.c */
-    bool is_repeat : 1;     /* of an earlier line of the input */
-    bool follows_order : 1; /* the lines before it are in order of time */
-    bool has_fraction : 1;  /* of a second */
+    uint8_t request;       /* a hash of all but the time */
+    int8_t step_s;         /* from the line before, as far as that fits; -1 for a fraction back */
+    uint8_t gap;           /* lines since its request last came, as far as that fits */
+    unsigned copies : 2;   /* a sum of tl_request_copies */
+    bool is_counted : 1;   /* by release 0.2.0, so it lacks only its fingerprint */
+    bool goes_on : 1;      /* from a known line, with no break in time; see unsampled.c */
+    bool is_repeat : 1;    /* of an earlier line of the input */
+    bool is_join : 1;      /* the time jumps back, after lines that were in order */
+    bool has_fraction : 1; /* of a second, or the line before has */
 } tl_line_summary;
 
 /* Whether the input has a line's request again, as it has a monitor's. */
@@ -256,12 +256,6 @@ static inline bool tl_window_line_is_open(const tl_window *window, size_t line)
 static inline bool tl_window_jumps_at(const tl_window *window, size_t line)
 {
     return abs(window->lines[line].step_s) > TL_TIME_JUMP_S;
-}
-
-/* Whether the time jumps back, as it does only where logs are joined if they are in order. */
-static inline bool tl_window_joins_at(const tl_window *window, size_t line)
-{
-    return window->lines[line].step_s < -TL_TIME_JUMP_S && window->lines[line].follows_order;
 }
 
 /* Whether lines that reach the window's end can wait for those that are still to come. */

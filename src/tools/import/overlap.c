@@ -396,7 +396,7 @@ static bool is_by_chance(const tl_window *window, const match *found)
 /* In a log with few requests and no order, several samples may agree by chance. */
 static bool is_far_repeat(const tl_window *window, const match *found)
 {
-    bool is_unlikely = found->odds >= CONVINCING_ODDS || tl_window_joins_at(window, found->start);
+    bool is_unlikely = found->odds >= CONVINCING_ODDS || window->lines[found->start].is_join;
     return found->samples >= (is_unlikely ? 2 : MANY_SAMPLES) &&
            tl_window_looks_repeated(window, found->start, found->stored_end);
 }
@@ -412,7 +412,7 @@ static bool is_believed(const search *s, const match *found)
         return true;
     if (!is_contradicted(s, found))
         return !is_rotation(window, found);
-    if (found->starts_badly && !found->is_blurred && tl_window_joins_at(window, found->start) &&
+    if (found->starts_badly && !found->is_blurred && window->lines[found->start].is_join &&
         tl_window_is_spliced(window, found->start, found->stored_end))
         return true;
     bool starts_well = !found->starts_badly && found->start > 0;

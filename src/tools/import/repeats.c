@@ -82,7 +82,7 @@ static inline bool next_twin(const tl_window *window, twins *list)
 /* How many seconds the log had got beyond an echo's first line, by the time that came again. */
 static int64_t lead_of(const tl_window *window, echo found)
 {
-    if (window->lines[found.start].has_fraction || window->lines[found.end - 1].has_fraction)
+    if (window->lines[found.start].has_fraction)
         return INT32_MAX;
     int64_t source = window->base + (int64_t)found.start - found.distance;
     int64_t end = source + (int64_t)TL_MIN(found.distance, found.end - found.start + LEAD_LINES);
@@ -105,7 +105,7 @@ static bool is_beyond_chance(const tl_window *window, echo found)
     int64_t lead_s = found.end - found.start > 1 ? lead_of(window, found) : 0;
     if (lead_s < (tl_window_time_changes(window, found.start + 1, found.end) ? 1 : 2))
         return false;
-    bool is_join = tl_window_joins_at(window, found.start);
+    bool is_join = window->lines[found.start].is_join;
     double trials = 1 + (double)window->coincidences;
     double odds = 1 / (ODDS_MIN * trials * trials);
     bool is_tidy = (double)(window->base + (int64_t)found.start) > TIDY_LINES * trials;
@@ -140,7 +140,7 @@ bool tl_window_looks_repeated(const tl_window *window, size_t start, size_t end)
  * `floor`, its source is further back than `nearest`, and the two do not overlap. */
 static echo longest_echo(const tl_window *window, size_t line, size_t floor, int64_t nearest)
 {
-    bool is_seldom = window->coincidences < TWINS_MAX || tl_window_joins_at(window, line);
+    bool is_seldom = window->coincidences < TWINS_MAX || window->lines[line].is_join;
     echo longest = {0};
     for (twins list = {line, is_seldom ? SELDOM_TWINS_MAX : TWINS_MAX, 0};
          next_twin(window, &list);) {
