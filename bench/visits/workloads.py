@@ -55,8 +55,6 @@ def make_requests(chance: random.Random, template: str) -> list[str]:
 
 def write_log(start: str, rest: str, run: Run) -> None:
     """Lines are in order but for a few seconds, as a server writes them, and visits overlap."""
-    if (run.scratch / "access.log").exists():
-        return
     chance = random.Random(1)
     lines = run.settings["lines"]
     requests = make_requests(chance, rest)
@@ -77,6 +75,14 @@ def write_log(start: str, rest: str, run: Run) -> None:
                 )
             )
     (run.scratch / "views.json").write_text(json.dumps(views))
+
+
+def prepare_log(start: str, rest: str, run: Run) -> None:
+    """Each side finds the log in the page cache, which may have dropped it since it was written."""
+    path = run.scratch / "access.log"
+    if not path.exists():
+        write_log(start, rest, run)
+    subprocess.run(["cat", path], stdout=subprocess.DEVNULL, check=True)
 
 
 def import_log(run: Run) -> Result:
@@ -141,7 +147,7 @@ WORKLOADS = [
         check_days,
         {"lines": 2_000_000},
         sizes=["lines"],
-        prepare=partial(write_log, *COMBINED),
+        prepare=partial(prepare_log, *COMBINED),
         command=["visits", "add", "site", "alice"],
     ),
     Workload(
@@ -152,6 +158,6 @@ WORKLOADS = [
         check_days,
         {"lines": 2_000_000},
         sizes=["lines"],
-        prepare=partial(write_log, *JSON),
+        prepare=partial(prepare_log, *JSON),
     ),
 ]
