@@ -201,6 +201,13 @@ def test_hosts_with_the_same_few_requests_both_count_them(site, per_second, requ
     assert [site.load(lines)["counted"] for lines in hosts + hosts] == [6000, 6000, 0, 0]
 
 
+def test_hosts_with_many_of_the_same_requests_must_be_told_apart(site):
+    one, other = (monotonous(6000, 100, 20, seed=seed) for seed in (1, 2))
+    site.load(one)
+    assert "two hosts have the same requests" in refusal(site, other)
+    assert site.load(text(other).replace("\n", " web2\n"))["counted"] == 6000
+
+
 def test_a_quiet_host_that_shares_a_monitor_with_a_busy_one(site):
     checks = [Line("10.9.9.9", MAY_17 + i * 300, "/health") for i in range(12)]
     pages = [Line("10.8.0.1", x.at + 20, f"/{x.at}/{i}") for x in checks for i in range(3)]

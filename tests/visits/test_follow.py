@@ -184,8 +184,8 @@ def test_a_half_written_line_waits_for_its_end(server, tallis, log):
 
 
 def test_an_interrupted_follower_counts_all_that_it_took_from_each_pipe(server, proxy, tallis):
-    """The signal comes while the busy pipe's lines are being flushed, and its second thread has read
-    on. One idle pipe's report then notes the signal, and the other's turn ends the import."""
+    """The signal comes while the busy pipe's lines are being flushed, and its second thread has
+    read on. One idle pipe's report then notes the signal, and the other ends the import."""
     block = text([Line("10.0.0.1", MAY_17, "/" + "x" * 16000)] * 64).encode()
     pipes = [os.pipe() for _ in range(3)]
     fcntl.fcntl(pipes[-1][1], fcntl.F_SETPIPE_SZ, 1 << 20)

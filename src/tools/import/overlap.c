@@ -30,7 +30,7 @@ enum {
     MISSED_SAMPLES_MAX = 64
 };
 
-/* Against samples' agreeing by chance, where that is not worth thinking of. */
+/* Odds against a chance agreement of samples that are high enough to rule it out. */
 #define CONVINCING_ODDS 0x1p32
 
 /* An hour's samples. Each stands for one line of the input at most, so that a log which repeats
@@ -617,8 +617,8 @@ static tallis_status check_scattered(search *s, size_t record_count, tallis_erro
         return tl_fail_overlap(
             s->window, first,
             "its new lines cannot be told, as one is a filtered or reordered copy of the other "
-            "or two hosts have the same requests; import logs as they were written, and give "
-            "such hosts a field that tells them apart",
+            "or two hosts have the same requests; import logs as they were written, filter them "
+            "only with the host and exclude options, and log each such host's name",
             error);
     } else if (are_most || s->has_doubt) {
         plan->doubtful = TL_MIN(stood_for, unplaced);

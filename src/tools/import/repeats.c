@@ -113,7 +113,7 @@ static bool is_beyond_chance(const tl_window *window, echo found)
         twins list = {line, TWINS_MAX, 0};
         uint32_t nearest = next_twin(window, &list) ? list.distance : TL_REPEAT_REACH;
         lead_s -= line > found.start ? window->lines[line].step_s : 0;
-        bool is_late = line > found.start && lead_s > 0; /* any echo's first line is a given */
+        bool is_late = line > found.start && lead_s > 0; /* the first is not evidence */
         odds *= is_tidy && is_late ? LATE_ODDS : 1;
         if (nearest <= line - found.start)
             continue;
