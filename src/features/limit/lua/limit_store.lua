@@ -13,7 +13,7 @@ return function(now)
         elseif exists then
             reply = redis.pcall("SET", key, value, "PXAT", expiry)
         else
-            -- MGET does not tell a missing key from one of another type. With GET, a SET refuses the
+            -- MGET does not tell a missing key from one of another type. With GET, SET refuses the
             -- latter, and answers the former with false, which is cheaper to make than an OK.
             reply = redis.pcall("SET", key, value, "PXAT", expiry, "GET")
         end
