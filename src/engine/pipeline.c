@@ -34,11 +34,15 @@ bool tl_pipeline_has_room(const tl_engine *engine, const tl_node *node)
 }
 
 /* The most ops for one round. Many ops of scripts go half at a time (see TL_BULK). Plain commands
- * all go at once, since the server answers the first while it reads the rest. */
+ * all go at once, since the server answers the first while it reads the rest. Ops that combine over
+ * several keys each are so costly that fewer count as many. Half of `active` are their parents. */
 static size_t round_size(const tl_engine *engine, const tl_node *node)
 {
-    if (!node->waiting.first->kind->script)
+    const tl_op *first = node->waiting.first;
+    if (!first->kind->script)
         return SIZE_MAX;
+    if (first->other_keys && first->kind->joins)
+        return TL_MAX(engine->active, (size_t)TL_BULK) / 4;
     return engine->active > TL_BULK ? engine->active / 2 + 1 : TL_BULK;
 }
 

@@ -8,9 +8,8 @@
 #include "scripts.h"
 
 enum {
-    /* A new row is compared with each before it, which in a larger group costs more than it saves.
-     */
-    ROWS_MAX = 40,
+    /* A new row is compared with each before it, which costs too much in a larger group. */
+    ROWS_MAX = 32,
     CELLS_MAX = UINT8_MAX /* so that a byte holds a key's number */
 };
 
