@@ -69,6 +69,12 @@ def test_a_log_that_one_input_repeats(server, site, span):
     assert_exact(site, server, one + other + third, "hour")
 
 
+def test_a_restarted_tail_whose_first_line_has_the_latest_time(site):
+    lines = [line._replace(at=MAY_17 + at % 50) for at, line in enumerate(make(60))]
+    lines[50] = lines[50]._replace(at=MAY_17 + 59)
+    assert site.load(lines + lines[50:])["counted"] == 60
+
+
 def test_a_log_that_a_pipe_repeats_later(server, site, tallis):
     lines, more = make(300), make(5, seed=2, start=MAY_17 + 3 * DAY)
     pipe = tallis.start("visits", "import", "site", "-")

@@ -94,6 +94,18 @@ static int64_t lead_of(const tl_window *window, echo found)
     return lead_s;
 }
 
+/* In a log that is in no order, an echo may start with the latest time so far. Its evidence then
+ * starts where the time first goes back. */
+static echo late_part(const tl_window *window, echo found)
+{
+    size_t line = found.start + 1;
+    while (line < found.end && window->lines[line].step_s >= 0)
+        line++;
+    if (line < found.end && lead_of(window, found) < 1)
+        found.start = line;
+    return found;
+}
+
 /* A line whose nearest twin is N lines back comes about once in N lines, so the odds against its
  * being where it is by chance are N to one. That holds only for late lines, because a client may
  * well send the same series of requests again within the present second.
@@ -229,7 +241,7 @@ void tl_repeats_mark(tl_window *window)
         if (found.distance == 0)
             continue;
         bool has_shape = tl_window_looks_repeated(window, found.start, found.end);
-        bool is_unlikely = is_beyond_chance(window, found);
+        bool is_unlikely = is_beyond_chance(window, late_part(window, found));
         if (has_shape && is_unlikely) {
             window->repeat = (tl_repeat){window->base + (int64_t)found.start, found.distance};
             floor = follow_repeat(window, found.start);
