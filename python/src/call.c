@@ -174,10 +174,11 @@ void call_run(Call *call, void (*step)(Call *call))
     drop_arguments(call);
 }
 
-void call_resume(Call *call)
+bool call_resume(Call *call)
 {
-    while (call->state == CALL_DONE && call->resume && call->status == TALLIS_OK &&
-           !call->exception) {
+    while (call->state == CALL_DONE) {
+        if (!call->resume || call->status != TALLIS_OK || call->exception)
+            return true;
         void (*step)(Call * call) = call->resume;
         call->resume = NULL;
         call->asynchronous = false;
@@ -185,6 +186,7 @@ void call_resume(Call *call)
         Py_CLEAR(call->value);
         call_run(call, step);
     }
+    return false;
 }
 
 /* Completing. */
@@ -438,7 +440,7 @@ static PyObject *block(Call *call)
         call_abandon(call);
         return none();
     }
-    for (call_resume(call); call->state == CALL_RUNNING; call_resume(call)) {
+    while (!call_resume(call)) {
         if (!wait_until_done(call)) {
             PyObject *interruption = take_exception();
             call_abandon(call);

@@ -187,27 +187,26 @@ bool connection_serve(Connection *connection)
 
 void connection_abandon(Connection *connection)
 {
-    if (connection->abandoned++ > 0 || python_exiting ||
-        connection->generation != process_generation)
-        return;
     connection->abandoned++;
+    if (python_exiting || connection->generation != process_generation ||
+        atomic_exchange(&connection->standing_by, true))
+        return;
     PyObject *kind, *exception, *traceback;
     PyErr_Fetch(&kind, &exception, &traceback);
     if (!succeeded(GLUE("stand_by", "OO", connection, connection->loops))) {
-        connection->abandoned--;
+        connection->standing_by = false;
         ignore_result(NULL);
     }
     PyErr_Restore(kind, exception, traceback);
 }
 
-/* For the thread that stands by. It gives True, and counts that thread out, once no call is left.
- */
+/* Says whether the thread that stands by may end: no call is left, or a new thread has them. */
 static PyObject *stand_down(PyObject *object, PyObject *unused)
 {
     (void)unused;
-    int alone = 1;
-    return PyBool_FromLong(
-        atomic_compare_exchange_strong(&((Connection *)object)->abandoned, &alone, 0));
+    Connection *self = (Connection *)object;
+    self->standing_by = false;
+    return PyBool_FromLong(self->abandoned <= 0 || atomic_exchange(&self->standing_by, true));
 }
 
 /* Keeps the loop awake while a reply is about to come. It goes on serving its other work. */

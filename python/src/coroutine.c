@@ -34,8 +34,7 @@ static PySendResult call_step(PyObject *object, PyObject *sent, PyObject **resul
     }
     if (call->state == CALL_NEW)
         call_run(call, call->method->run);
-    call_resume(call);
-    if (call->state == CALL_DONE)
+    if (call_resume(call))
         return (*result = call_deliver(call)) ? PYGEN_RETURN : PYGEN_ERROR;
     if (!connection_attach(call->connection, call->loop)) {
         call_abandon(call);

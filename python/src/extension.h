@@ -187,7 +187,8 @@ typedef struct Connection {
     atomic_bool closing;
     atomic_bool dispatching;
     atomic_bool polling;                /* a loop is due to dispatch again without sleeping */
-    atomic_int abandoned;               /* running calls that nobody awaits, and their thread */
+    atomic_int abandoned;               /* running calls that nobody awaits */
+    atomic_bool standing_by;            /* a thread is, for those calls */
     PyObject *loops;                    /* the set of event loops that watch `fd` */
     PyObject *parked;                   /* the set of calls that closing must `withdraw` */
     Call *closer;                       /* that waits for the client to close, or NULL */
@@ -485,9 +486,12 @@ PyObject *call_raise_with(Call *call, const char *attribute, PyObject *value);
 
 /* A call's life, for coroutine.c. It runs the method, goes on with its `resume` while one is due,
  * and then delivers the result. If the result is no longer wanted, the call is abandoned: a wait is
- * then cancelled, but a write goes on. */
+ * then cancelled, but a write goes on.
+ *
+ * Only call_resume() can say whether there is a result to deliver. With no GIL, another thread may
+ * complete the call just after it has returned false, and a `resume` may then be due. */
 void call_run(Call *call, void (*step)(Call *call));
-void call_resume(Call *call);
+bool call_resume(Call *call);
 PyObject *call_deliver(Call *call);
 void call_abandon(Call *call);
 
