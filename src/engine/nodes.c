@@ -234,13 +234,23 @@ static bool awaits_unrepeatable(const tl_node *node)
     return false;
 }
 
+/* A reply is not due while its request is still on its way. */
+static bool is_overdue(const tl_engine *engine, tl_node *node, tl_time patience)
+{
+    if (tl_node_owed(node) == 0 || engine->now - node->active_at < patience)
+        return false;
+    tl_time sending_at = tl_connection_sending_at(node->link.connection);
+    node->active_at = TL_MAX(node->active_at, sending_at);
+    return engine->now - node->active_at >= patience;
+}
+
 /* A silent connection may be dead, or its server only busy, so it is kept until another works. That
- * one gets more patience at first, or a batch that is slow to cross the link would never arrive. */
+ * one gets more patience at first, since a tunnel can hide that a batch is slowly crossing it. */
 static void watch_for_silence(tl_engine *engine, tl_node *node)
 {
     tl_time factor = engine->now < node->slow_until ? SLOW_LINK_PATIENCE : 1;
     tl_time patience = factor * engine->settings->patience + tl_replicas_delay(node);
-    bool overdue = tl_node_owed(node) > 0 && engine->now - node->active_at >= patience;
+    bool overdue = !node->silent && is_overdue(engine, node, patience);
     if (node->activity != node->link.connection->activity ||
         (overdue && awaits_unrepeatable(node))) {
         if (node->silent)
@@ -248,7 +258,7 @@ static void watch_for_silence(tl_engine *engine, tl_node *node)
         node->activity = node->link.connection->activity;
         node->active_at = engine->now;
         node->silent = node->down = false;
-    } else if (overdue && !node->silent) {
+    } else if (overdue) {
         node->silent = true;
         tl_error_set(&node->trouble, TALLIS_UNAVAILABLE, "%s has been silent for %lld ms",
                      tl_address_show(&node->address).text,

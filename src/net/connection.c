@@ -12,9 +12,12 @@
 
 #include "base/thread.h"
 
-/* hiredis's reader shifts what is unread as it goes, so it is fed no more than this at once. */
 enum {
-    CHUNK_SIZE = 16 * 1024
+    /* hiredis's reader shifts what is unread as it goes, so it is fed no more than this at once. */
+    CHUNK_SIZE = 16 * 1024,
+
+    /* A frozen server's host takes in small requests too, so those show no life. */
+    LARGE_AMOUNT = 4096
 };
 
 /* Every connection that has a socket. The mutex is held while one is made or closed, and across a
@@ -62,13 +65,19 @@ static int open_socket(tl_connection *connection, int family)
     return failure;
 }
 
+/* How many bytes the socket holds that its peer has not acknowledged. */
+static int count_unsent(const tl_connection *connection)
+{
+    int unsent = 0;
+    return ioctl(connection->fd, SIOCOUTQ, &unsent) == 0 ? unsent : 0;
+}
+
 static void close_socket(tl_connection *connection)
 {
     TL_DEFER_CANCELLATION();
 
     /* The kernel would go on sending for minutes, and deliver requests long after they failed. */
-    int unsent = 0;
-    if (ioctl(connection->fd, SIOCOUTQ, &unsent) == 0 && unsent > 0)
+    if (count_unsent(connection) > 0)
         setsockopt(connection->fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
                    sizeof(struct linger));
 
@@ -211,6 +220,17 @@ void tl_connection_close(tl_connection *connection)
 short tl_connection_events(const tl_connection *connection)
 {
     return connection->out.size > 0 || connection->encrypted.size > 0 ? POLLIN | POLLOUT : POLLIN;
+}
+
+/* A dead link gets data and gives no acknowledgement. A peer with no room acknowledges probes and
+ * gets no data. So both must be recent. */
+tl_time tl_connection_sending_at(const tl_connection *connection)
+{
+    struct tcp_info tcp;
+    if (count_unsent(connection) < LARGE_AMOUNT ||
+        getsockopt(connection->fd, IPPROTO_TCP, TCP_INFO, &tcp, &(socklen_t){sizeof tcp}) != 0)
+        return 0;
+    return tl_now() - TL_MAX(tcp.tcpi_last_data_sent, tcp.tcpi_last_ack_recv) * TL_MS;
 }
 
 static tallis_status send_wire(tl_connection *connection, tl_buffer *wire, tallis_error *error)

@@ -35,6 +35,10 @@ tallis_status tl_connection_open(tl_connection **connection, const tl_endpoint *
 
 void tl_connection_close(tl_connection *connection); /* accepts NULL */
 
+/* When the peer last took some of a large amount that the socket is still sending, or else 0. It
+ * costs system calls. */
+tl_time tl_connection_sending_at(const tl_connection *connection);
+
 /* The poll() events to wait for. */
 short tl_connection_events(const tl_connection *connection);
 

@@ -62,6 +62,18 @@ def test_a_refused_resend_does_not_hide_that_the_first_copy_ran(build, fresh, pr
     assert fresh.number("n") == 1
 
 
+@pytest.mark.builds("release")
+def test_a_batch_that_is_slowly_crossing_a_link_is_not_taken_for_silence(build, fresh, proxy):
+    proxy.narrow()
+    url = proxy.url(timeout="1500ms", flush_interval="100ms", prefix="p" * 200)
+    process = build.driver("lock_calls", url)
+    process.ask("held")
+    proxy.bandwidth = 150_000  # the one batch of these sums then takes a whole timeout
+    process.ask("buffer 1000")
+    wait_until(lambda: len(fresh.primary().redis.keys("*sum:*")) == 1000, "the sums", timeout=20)
+    process.finish()
+
+
 def test_opening_a_silent_server_ends_at_the_deadline(build, proxy):
     proxy.partition()
     assert_at_deadline(Client(build, proxy.url(timeout=TIMEOUT)).call("open"), "unavailable")

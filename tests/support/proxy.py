@@ -7,6 +7,7 @@ import enum
 import functools
 import random
 import re
+import socket
 import threading
 
 from .node import HOST
@@ -30,6 +31,7 @@ PASSING = (Fault.DROP_REPLY, Fault.CUT, Fault.STALL, Fault.LATE)
 # An address in a URL, a redirection, CLUSTER SLOTS, or a Sentinel's answer or announcement.
 _ADDRESS = re.compile(rb"(127\.0\.0\.1(?::| |\r\n:|(?:\r\n\$4\r\nport)?\r\n\$5\r\n))(\d{5})\b")
 _CHUNK = 1 << 20
+_NARROW = 1024
 
 # A client's first greeting has this script, which is not the request that a test waits for.
 _PROBE = b"EVAL\r\n$30\r\n#!lua flags=no-writes\nreturn 0\r\n"
@@ -56,7 +58,7 @@ class Proxy:
         self._rate, self._faults = 0.0, PASSING
         self._script = []
         self._links = set()
-        self._partitioned = False
+        self._partitioned = self._narrow = False
         self._replacement = b"", b""
         self._ports = {node.port: Port() for node in topology.nodes + topology.sentinels}
         self._targets = {port: port for port in self._ports}
@@ -93,6 +95,12 @@ class Proxy:
         expected = self.counts[Fault.HOLD] + wait_until(lambda: self.held, "a request to hold")
         self._do(self._pulse, self._released)
         self.wait_for(Fault.HOLD, expected)
+
+    def narrow(self):
+        """New connections take in little more than they have passed on, like a real slow link."""
+        self._narrow = True
+        for listener in self._listeners:
+            listener.sockets[0].setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _NARROW)
 
     def cut(self):
         """Closes every open connection."""
@@ -186,6 +194,8 @@ class Proxy:
 
     async def _serve(self, behind, requests, client):
         self.connections += 1
+        if self._narrow:
+            requests._limit = _NARROW  # asyncio has no public way to change it
         faulty = all(sentinel.port != behind for sentinel in self.topology.sentinels)
         with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(client):
             replies, server = await asyncio.open_connection(HOST, self._targets[behind])
