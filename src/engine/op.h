@@ -156,6 +156,10 @@ struct tl_op {
     bool goes_first;
     bool fails_fast;
 
+    /* For the runtime. */
+    bool is_watched; /* by the watchdog, if a handle launches it */
+    bool is_retried; /* in the background if it times out, and closing waits for that */
+
     tallis_status status;
     char *message; /* of a failure; NULL if there was no memory for it */
     bool replayed; /* its result is that of an earlier call with its once key */

@@ -61,20 +61,29 @@ static void deliver(tl_task *task)
     tl_op_free(op);
 }
 
+static void report_unheard(const tl_op *op)
+{
+    tallis_error failure;
+    tl_op_result(op, &failure);
+    if (op->is_retried && tl_now() >= op->deadline)
+        tl_reports_note_delay(tl_op_client(op), &failure);
+    else
+        tl_client_report(tl_op_client(op), &failure);
+}
+
 /* On the driver. A call with no callback needs no other thread. */
 static void finish_submitted(tl_op *op)
 {
     tallis_client *client = tl_op_client(op);
     tl_finished *finished = &client->finished;
-    tallis_error failure;
     finished->by_epoch[op->epoch] += op->load;
     if (op->callback) {
         op->delivery.run = deliver;
         tl_tasks_append(&finished->completions, (tl_tasks){&op->delivery, &op->delivery});
         return;
     }
-    if (tl_op_result(op, &failure) != TALLIS_OK)
-        tl_client_report(client, &failure);
+    if (op->status != TALLIS_OK)
+        report_unheard(op);
     finished->unheard += op->load;
     tl_op_free(op);
 }

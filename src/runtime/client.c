@@ -139,17 +139,6 @@ bool tallis_dispatch_soon(tallis_client *client)
     return tallis_fd(client) >= 0 && tl_driver_spin_in_loop(&client->driver);
 }
 
-tl_time tl_client_progressed_at(const tallis_client *client)
-{
-    return client->engine.progressed_at;
-}
-
-void tl_client_give_up(tallis_client *client)
-{
-    client->engine.giving_up = true;
-    tl_eventfd_signal(client->engine.wake);
-}
-
 void tallis_stats_get(const tallis_client *client, tallis_stats *stats)
 {
     tallis_stats totals = {0};

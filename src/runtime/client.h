@@ -50,14 +50,6 @@ void tl_client_unlock(tallis_client *client);
 bool tl_client_await(tallis_client *client, tl_time deadline);
 void tl_client_signal(tallis_client *client);
 
-/* When a server last answered a request, even one that had timed out. A request that is refused
- * again and again counts only once. */
-tl_time tl_client_progressed_at(const tallis_client *client);
-
-/* Has the ops that are under way fail as if their deadlines had passed. It is for a feature that is
- * closing, and has waited as long as it may for ops with distant deadlines. */
-void tl_client_give_up(tallis_client *client);
-
 /* Runs the task with the completions, after those that were posted before it. Any thread may call
  * this under any lock, on behalf of a handle that is open or an op that was submitted. */
 void tl_task_post(tallis_client *client, tl_task *task);

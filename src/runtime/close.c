@@ -53,6 +53,7 @@ static void stop_users(tallis_client *client, bool dispatches)
 static void close_handles(tallis_client *client, bool dispatches)
 {
     tl_client_lock(client);
+    tl_watchdog_start(client);
     while (tl_handles_close(client) || client->retained > 0) {
         await_zero(client, &client->retained, dispatches);
         tl_client_unlock(client);

@@ -105,6 +105,8 @@ static void finish_op(tl_op *op)
     tallis_client *client = handle->client;
     tl_client_lock(client);
     ((void (*)(tl_handle *, tl_op *))op->callback)(handle, op);
+    if (op->is_watched)
+        tl_watchdog_leave(client);
     tl_op_free(op);
     tl_handle_release(handle);
     tl_client_unlock(client);
@@ -113,6 +115,8 @@ static void finish_op(tl_op *op)
 void tl_handle_launch(tl_handle *handle, tl_op *op, void (*finish)(tl_handle *handle, tl_op *op))
 {
     tl_handle_retain(handle);
+    if (op->is_watched)
+        tl_watchdog_enter(handle->client);
     op->context = handle;
     op->callback = (tl_callback *)finish;
     tl_launch(op, finish_op);

@@ -90,7 +90,8 @@ tallis_status tl_handle_lock(tl_handle *handle, tallis_error *error);
  * nothing to do: the handle is NULL or belongs to the parent process. */
 bool tl_handle_lock_to_free(tl_handle *handle);
 
-/* Launches an op, and retains the handle until `finish` has had it. The op is freed after that. */
+/* Launches an op, and retains the handle until `finish` has had it. The op is freed after that.
+ * The watchdog watches it meanwhile if it `is_watched`. */
 void tl_handle_launch(tl_handle *handle, tl_op *op, void (*finish)(tl_handle *handle, tl_op *op));
 
 /* The same for an op that belongs to no handle. It gets one of its own, so that closing waits for

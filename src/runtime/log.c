@@ -69,6 +69,15 @@ void tl_client_report(tallis_client *client, const tallis_error *failure)
     pthread_mutex_unlock(&reports->mutex);
 }
 
+void tl_reports_note_delay(tallis_client *client, const tallis_error *failure)
+{
+    tl_reports *reports = &client->reports;
+    tl_log(client, TALLIS_LOG_WARNING, "%s; the client keeps trying", failure->message);
+    pthread_mutex_lock(&reports->mutex);
+    reports->delay = *failure;
+    pthread_mutex_unlock(&reports->mutex);
+}
+
 /* An unknown outcome outranks any other failure. */
 tallis_status tl_reports_take(tallis_client *client, tallis_status status, tallis_error *error)
 {
@@ -76,7 +85,12 @@ tallis_status tl_reports_take(tallis_client *client, tallis_status status, talli
     pthread_mutex_lock(&reports->mutex);
     tallis_error failure = reports->gravest;
     size_t count = reports->failures;
+    if (count == 0 && reports->delay.status != TALLIS_OK && client->stage != TL_CLOSED) {
+        failure = reports->delay;
+        count = 1;
+    }
     reports->failures = 0;
+    reports->delay.status = TALLIS_OK;
     pthread_mutex_unlock(&reports->mutex);
     if (count == 0 || (status != TALLIS_OK && failure.status != TALLIS_OUTCOME_UNKNOWN))
         return status;

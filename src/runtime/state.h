@@ -8,7 +8,7 @@
 #include "runtime/client.h"
 #include "runtime/pool.h"
 #include "runtime/service.h"
-#include "runtime/timer.h"
+#include "runtime/watchdog.h"
 
 /* How far closing has gone. */
 typedef enum tl_stage {
@@ -29,6 +29,7 @@ typedef struct tl_reports {
     tl_tasks held;
     tallis_error gravest; /* of the failures since the last flush */
     size_t failures;
+    tallis_error delay; /* why a call that is being retried has timed out since then, if one has */
 } tl_reports;
 
 /* The asynchronous calls that the driver has finished and has yet to pass on. */
@@ -69,6 +70,7 @@ struct tallis_client {
     struct tl_flush *flushes; /* asynchronous ones that have not begun */
     bool is_flushing;
     tl_timers timers;
+    tl_watchdog watchdog;
     tl_pool pool;
 
     /* Of tallis_close_async(). */
@@ -113,6 +115,10 @@ bool tl_calls_expected(tl_engine *engine);
 void tl_calls_linger(tl_callbacks *callbacks);
 
 /* log.c */
+
+/* Logs that a call with no callback has timed out and is being retried. The next flush reports it,
+ * but closing does not, since that waits for the retries. */
+void tl_reports_note_delay(tallis_client *client, const tallis_error *failure);
 
 /* Adds to `status` the failures that no caller saw, and forgets them. */
 tallis_status tl_reports_take(tallis_client *client, tallis_status status, tallis_error *error);

@@ -10,6 +10,8 @@
  *   vary MS           makes the leases of `many` longer by 0 to 15 times this, in turn
  *   done              marks the jobs of `many` as done
  *   drop              releases those locks, and does not wait
+ *   shed              the same with no callbacks
+ *   flush
  *   dropped COUNT     waits for that many of their callbacks
  */
 #include <inttypes.h>
@@ -101,10 +103,10 @@ static void mark_many_done(tallis_error *error)
 }
 
 /* A release that is refused or times out is still made, so its result is of no interest. */
-static void drop_many(void)
+static void drop_many(tallis_done_fn *callback)
 {
     for (size_t i = 0; i < MANY_MAX && self.many[i]; i++) {
-        tallis_lock_release_async(self.many[i], test_latch_done, &self.dropped, NULL);
+        tallis_lock_release_async(self.many[i], callback, &self.dropped, NULL);
         self.many[i] = NULL;
     }
 }
@@ -118,6 +120,8 @@ static tallis_status obey(const char *word, long number, tallis_error *error)
         return start(number, word[0] == 'm', error);
     if (strcmp(word, "buffer") == 0)
         return buffer(number, error);
+    if (strcmp(word, "flush") == 0)
+        return tallis_flush(self.client, error);
     if (strcmp(word, "hand") == 0)
         return hand_over(number, error);
     if (strcmp(word, "extend") == 0)
@@ -136,7 +140,9 @@ static tallis_status obey(const char *word, long number, tallis_error *error)
     if (strcmp(word, "done") == 0)
         mark_many_done(error);
     if (strcmp(word, "drop") == 0)
-        drop_many();
+        drop_many(test_latch_done);
+    if (strcmp(word, "shed") == 0)
+        drop_many(NULL);
     if (strcmp(word, "release") != 0)
         return TALLIS_OK;
     tallis_lock *lock = self.lock;

@@ -73,6 +73,28 @@ def test_a_record_that_fails_is_made_later_and_before_the_lock_is_free(server, p
     process.finish()
 
 
+@pytest.mark.parametrize("steps", ["close", "done close", "flush close"])
+def test_a_release_with_no_callback_that_gets_through_late_fails_no_close(
+    server, proxy, client, steps
+):
+    process = hold(client, proxy, 1, steps, timeout="1500ms")
+    proxy.stall()
+    process.ask("shed")
+    wait_until(lambda: "timed out" in process.stderr, "the release to time out")
+    if "flush" in steps:
+        assert process.ask("flush")["status"] in ("outcome_unknown", "unavailable")
+    proxy.heal()
+    process.finish()
+    assert server.names("lock:*") == [] and recorded(server) == ("done" in steps)
+
+
+def test_a_release_with_no_callback_that_finds_its_lock_gone_fails_the_close(server, proxy, client):
+    process = hold(client, proxy, 1, "close", timeout="30s")
+    server.call("DEL", "lock:many:0")
+    process.ask("shed")
+    assert "was lost" in process.finish(status=1).stderr
+
+
 @pytest.mark.parametrize("steps", ["done close", "done drop close"])
 def test_a_job_that_is_done_is_recorded_even_if_its_lock_is_then_lost(server, proxy, client, steps):
     process = hold(client, proxy, 1, steps, timeout="30s", ttl_ms=3000)

@@ -9,7 +9,7 @@
 #include "features/counter/write.h"
 #include "runtime/client.h"
 #include "runtime/service.h"
-#include "runtime/timer.h"
+#include "runtime/watchdog.h"
 
 /* Of the sums that are waiting or being written. A pass starts early at half of this. */
 #define MEMORY_LIMIT ((size_t)32 * 1024 * 1024)
@@ -19,8 +19,6 @@
 
 /* A few stuck writes hold up no others. With more, the server is away and sums are best kept. */
 #define STRAGGLERS_MAX 4096
-
-#define GIVE_UP_INTERVAL (10 * TL_MS)
 
 /* A pass starts its writes so many at a time, and lets go of the client's mutex between. */
 #define WRITES_PER_STEP 2048
@@ -53,9 +51,23 @@ static size_t cost(size_t name_size)
 
 /* These need the mutex, down to end_write(). */
 
+static bool is_set_back(const buffer *state)
+{
+    return state->passes > 0 && state->setback_pass == state->passes;
+}
+
+/* Closing has no later pass to keep sums for. Nor does it send refused ones again and again, since
+ * the watchdog would take each answer for progress. */
+static bool may_start_pass(const buffer *state)
+{
+    if (tl_client_is_closing(state->client))
+        return !state->closed && (state->hurried || !is_set_back(state));
+    return state->writing <= STRAGGLERS_MAX;
+}
+
 static void schedule(buffer *state)
 {
-    if (state->closed || state->scheduled || state->writing > STRAGGLERS_MAX)
+    if (state->scheduled || !may_start_pass(state))
         return;
     tl_time interval = state->hurried ? 0 : tl_client_settings(state->client)->flush_interval;
     state->scheduled = true;
@@ -67,11 +79,6 @@ static void hurry(buffer *state)
     state->scheduled &= state->hurried;
     state->hurried = true;
     schedule(state);
-}
-
-static bool is_set_back(const buffer *state)
-{
-    return state->passes > 0 && state->setback_pass == state->passes;
 }
 
 static void discard(buffer *state, tl_sum *sum)
@@ -164,7 +171,7 @@ static void start_pass(void *context)
 {
     buffer *state = context;
     state->scheduled = false;
-    if (state->writing > STRAGGLERS_MAX || state->closed)
+    if (!may_start_pass(state))
         return;
     state->hurried = false;
     state->passes++;
@@ -184,13 +191,12 @@ static void start_pass(void *context)
 }
 
 /* Waits for every pass up to the next. Needs the mutex. */
-static bool await_pass(buffer *state)
+static bool await_pass(buffer *state, tl_time deadline)
 {
-    tl_time deadline = tl_now() + tl_client_settings(state->client)->timeout;
     uint64_t wanted = state->passes + 1;
     hurry(state);
     while (state->passes < wanted || (state->written && state->written->pass <= wanted)) {
-        if (!tl_client_await(state->client, deadline))
+        if (tl_watchdog_has_given_up(state->client) || !tl_client_await(state->client, deadline))
             return false;
     }
     return true;
@@ -202,7 +208,8 @@ static tallis_status flush(tl_service *service, tallis_error *error)
     tallis_status status = TALLIS_OK;
     tl_client_lock(state->client);
     uint64_t passes = state->passes;
-    if (state->memory > 0 && !await_pass(state))
+    tl_time deadline = tl_now() + tl_client_settings(state->client)->timeout;
+    if (state->memory > 0 && !await_pass(state, deadline))
         status =
             tl_fail(error, TALLIS_OUTCOME_UNKNOWN,
                     "timed out before the buffered adds were written; the client keeps trying");
@@ -219,12 +226,12 @@ static tallis_status close_buffer(tl_service *service, tallis_error *error)
     (void)error;
     buffer *state = (buffer *)service;
     tl_client_lock(state->client);
-    await_pass(state);
+    tl_watchdog_enter(state->client);
+    await_pass(state, TL_NEVER);
     state->closed = true;
-    while (state->writing > 0) {
-        tl_client_give_up(state->client);
-        tl_client_await(state->client, tl_now() + GIVE_UP_INTERVAL);
-    }
+    while (state->writing > 0)
+        tl_client_await(state->client, TL_NEVER);
+    tl_watchdog_leave(state->client);
     if (!is_set_back(state))
         tl_error_set(&state->setback, TALLIS_UNAVAILABLE, "timed out");
     for (tl_sum *sum = tl_sums_take(&state->sums); sum;) {

@@ -226,7 +226,6 @@ static void close_lock(tl_handle *handle)
         tl_wait_fail(&lock->wait, TALLIS_CANCELLED, "the client is closing");
     else if (!lock->links && (lock->state == TL_LOCK_HELD || lock->state == TL_LOCK_LOST))
         tl_lock_abandon(lock);
-    tl_lock_watch_tries(lock);
 }
 
 const tl_wait_type tl_lock_type = {

@@ -1,42 +1,16 @@
 /* Seeing a leave or a job's record through to the server, in the background. One that fails is sent
- * again. A closing client waits for them all while servers answer, however long that takes, and
- * gives up after a whole timeout without an answer. */
+ * again, and a closing client waits for them all until its watchdog gives up. */
 #include "features/lock/lock.h"
+
+#include "runtime/watchdog.h"
 
 /* On a slow link, requests time out behind one another. Each timeout therefore earns the next try
  * this much more time. First tries get none, since a distant deadline makes receipts last. */
 #define TIME_PER_TIMEOUT (60 * TL_SECOND)
 
-/* Giving up ends only the ops that are under way, so it is repeated this often. */
-#define GIVE_UP_INTERVAL (10 * TL_MS)
-
 enum {
     EARLY_FAILURES_MAX = 3
 };
-
-static void check_progress(void *context)
-{
-    tl_lock_table *table = context;
-    tallis_client *client = table->client;
-    tl_time due = tl_client_progressed_at(client) + tl_client_settings(client)->timeout;
-    tl_time now = tl_now();
-    table->tries.are_given_up |= now >= due;
-    if (table->tries.are_given_up) {
-        tl_client_give_up(client);
-        due = now + GIVE_UP_INTERVAL;
-    }
-    tl_timer_start(client, &table->tries.watchdog, due);
-}
-
-void tl_lock_watch_tries(const tallis_lock *lock)
-{
-    tl_lock_table *table = lock->table;
-    tl_timer *watchdog = &table->tries.watchdog;
-    if (!lock->wait.handle.is_closed || table->tries.count == 0 || watchdog->armed)
-        return;
-    *watchdog = (tl_timer){.fire = check_progress, .context = table};
-    tl_timer_start(table->client, watchdog, tl_now() + tl_client_settings(table->client)->timeout);
-}
 
 /* Only ops with about the same deadline share a batch, so `until` is rounded up. */
 void tl_lock_begin_try(tallis_lock *lock, tl_op *op, const tl_lock_retry *retry,
@@ -44,17 +18,8 @@ void tl_lock_begin_try(tallis_lock *lock, tl_op *op, const tl_lock_retry *retry,
 {
     tl_time until = retry->until - retry->until % TL_SECOND + TL_SECOND;
     op->deadline = TL_MIN(op->deadline + retry->timeouts * TIME_PER_TIMEOUT, until);
-    lock->table->tries.count++;
-    tl_lock_watch_tries(lock);
+    op->is_watched = true;
     tl_handle_launch(&lock->wait.handle, op, finish);
-}
-
-void tl_lock_end_try(tl_lock_table *table)
-{
-    if (--table->tries.count > 0)
-        return;
-    table->tries.are_given_up = false;
-    tl_timer_stop(table->client, &table->tries.watchdog);
 }
 
 bool tl_lock_may_retry(const tallis_lock *lock, tl_lock_retry *retry, const tl_op *failed)
@@ -67,7 +32,7 @@ bool tl_lock_may_retry(const tallis_lock *lock, tl_lock_retry *retry, const tl_o
     else
         retry->timeouts++;
     return now < retry->until && retry->early_failures < EARLY_FAILURES_MAX &&
-           !lock->table->tries.are_given_up;
+           !tl_watchdog_has_given_up(tl_lock_client(lock));
 }
 
 /* Reports a lock that closing could not give up, which makes the close fail. */
@@ -83,9 +48,7 @@ static void report_stranded(const tallis_lock *lock, const tallis_error *cause)
 
 static void finish_leave(tl_handle *handle, tl_op *op)
 {
-    tallis_lock *lock = (tallis_lock *)handle;
-    tl_lock_see_through(lock, (const tl_lock_request *)op);
-    tl_lock_end_try(lock->table);
+    tl_lock_see_through((tallis_lock *)handle, (const tl_lock_request *)op);
 }
 
 void tl_lock_see_through(tallis_lock *lock, const tl_lock_request *leave)

@@ -88,13 +88,6 @@ typedef struct tl_lock_table {
     int64_t last_number;
     char process[TL_LOCK_PROCESS_MAX]; /* PID@HOST */
 
-    /* The leaves and records that are under way in the background. */
-    struct {
-        size_t count;
-        tl_timer watchdog; /* runs while closing waits for them */
-        bool are_given_up;
-    } tries;
-
     tl_subscriber *subscriber;
     tl_subscription *subscription;
     bool is_hearing;
@@ -461,17 +454,12 @@ void tl_lock_leave(tallis_lock *lock);
 tl_lock_request *tl_lock_prepare_leave(const tallis_lock *lock, tallis_error *error);
 void tl_lock_see_through(tallis_lock *lock, const tl_lock_request *leave);
 
-/* The first launches one try of a leave or a record. Its `finish` must end with the second. */
+/* Launches one try of a leave or a record. */
 void tl_lock_begin_try(tallis_lock *lock, tl_op *op, const tl_lock_retry *retry,
                        void (*finish)(tl_handle *handle, tl_op *op));
-void tl_lock_end_try(tl_lock_table *table);
 
 /* Counts a try that failed or never ran, and says whether another should follow. */
 bool tl_lock_may_retry(const tallis_lock *lock, tl_lock_retry *retry, const tl_op *failed);
-
-/* Once the handle has been closed, this sets a limit to how long the client's tries may go without
- * an answer. */
-void tl_lock_watch_tries(const tallis_lock *lock);
 
 /* release.c */
 

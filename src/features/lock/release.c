@@ -156,7 +156,6 @@ static void finish_record(tl_handle *handle, tl_op *record)
     tallis_lock *lock = (tallis_lock *)handle;
     lock->as_set->job.needs_record = record->status != TALLIS_OK;
     wind_up(lock, record);
-    tl_lock_end_try(lock->table);
 }
 
 /* A job's record does good for as long as the period lasts, even once the lease has ended. */
@@ -354,6 +353,8 @@ tallis_status tallis_lock_release_async(tallis_lock *lock, tallis_done_fn *callb
     tallis_status status = check_open(lock, error);
     tl_op *leave = status == TALLIS_OK ? end_handle(lock) : NULL;
     if (leave) {
+        leave->is_retried = true;
+
         /* Retaining the handle keeps another thread's close from freeing the client meanwhile. */
         tl_handle_retain(&lock->wait.handle);
         tl_client_unlock(client);

@@ -378,7 +378,6 @@ static void close_set(tl_handle *handle)
     tl_wait_fail(&lock->wait, TALLIS_CANCELLED, "the client is closing");
     if (lock->state != TL_LOCK_ENDED)
         tl_lock_abandon_set(lock);
-    tl_lock_watch_tries(lock);
 }
 
 static void destroy(tl_handle *handle)

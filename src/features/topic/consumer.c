@@ -213,6 +213,10 @@ static void take_last_step(tl_consumer *base)
     drop_held(consumer);
     tl_op *last = consumer->may_hold_lease ? tl_topic_next_claim(consumer, true) : NULL;
     if (last) {
+        /* At close it may queue behind other last writes. Its verdicts count while the lease does.
+         */
+        last->is_watched = base->handle.is_closed;
+        last->deadline += last->is_watched ? consumer->options.lease_ms * TL_MS : 0;
         tl_handle_launch(&base->handle, last, finish);
         return;
     }
