@@ -447,18 +447,30 @@ METHOD(limiter, peek, AWAITED, "name, cost=1",
     CALL_FOR_DECISION(CALL, call, tallis_limit_peek, name, cost);
 }
 
+/* Across a Cluster's slots, each limiter of a joint decision was charged at a time of its own. */
+static const tallis_limit_decision *decision_for(const Decision *self, PyObject *name)
+{
+    for (size_t i = 0; self->joint && i < self->joint->count; i++) {
+        if (PyUnicode_Compare(PyTuple_GetItem(self->names, (Py_ssize_t)i), name) == 0)
+            return &self->joint->each[i];
+    }
+    return &self->decision;
+}
+
 METHOD(limiter, refund, AWAITED, "name, cost=1, *, taken=None",
        "Gives back up to `cost` of the take whose decision is `taken`, or by default of the\n"
        "oldest charges that still count. Then it peeks.")
 {
-    const char *name = text_argument(call);
+    Argument named = next_argument(call);
+    const char *name = text_from(call, named);
     int64_t cost = int_argument(call, 1);
     Argument given = next_argument(call);
     if (given.value && !Py_IS_TYPE(given.value, (PyTypeObject *)decision_type) && !PyErr_Occurred())
         raise_type(given, "a Decision");
     if (PyErr_Occurred())
         return;
-    const tallis_limit_decision *taken = given.value ? &((Decision *)given.value)->decision : NULL;
+    const tallis_limit_decision *taken =
+        given.value ? decision_for((Decision *)given.value, named.value) : NULL;
     CALL_FOR_DECISION(CALL, call, tallis_limit_refund, name, cost, taken);
 }
 

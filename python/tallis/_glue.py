@@ -68,7 +68,7 @@ def describe_decision(decision: "Decision") -> str:
     verdict = "allowed" if decision else "refused"
     if decision.degraded:
         return f"<tallis.Decision {verdict} degraded>"
-    retry = "" if decision else f" retry_after={decision.retry_after:g}"
+    retry = "" if decision else f" retry_after={decision.retry_after:.15g}"
     return f"<tallis.Decision {verdict} remaining={decision.remaining}{retry}>"
 
 
@@ -358,7 +358,7 @@ def limited(
 
     def enforce(decision: "Decision") -> None:
         if not decision:
-            error = RateLimited(f"the limit is reached; retry in {decision.retry_after:g} s")
+            error = RateLimited(f"the limit is reached; retry in {decision.retry_after:.15g} s")
             error.decision, error.retry_after = decision, decision.retry_after
             raise error
 

@@ -187,6 +187,8 @@ def check_joint_limiters(client):
     assert status.blocked and status.lockout > 3600 and status.rules[0].limit == 1
     assert plans.refund("plan", taken=first.each["plan"]).remaining == 5
     assert [plans.take("plan", once="request").remaining for _ in range(2)] == [4, 4]
+    yearly = client.limiter("1/365d", algorithm="fixed", lockout="400d")
+    assert yearly.take("bob") and repr(yearly.take("bob")).endswith("retry_after=34560000>")
 
 
 def check_locks(client):
