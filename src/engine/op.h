@@ -156,6 +156,9 @@ struct tl_op {
     bool goes_first;
     bool fails_fast;
 
+    /* Its call has no form with a once key, though its kind has TL_TAKES_ONCE. */
+    bool takes_no_once;
+
     /* For the runtime. */
     bool is_watched; /* by the watchdog, if a handle launches it */
     bool is_retried; /* in the background if it times out, and closing waits for that */

@@ -325,6 +325,22 @@ static void a_remembered_refusal_asks_no_server(void **state)
     assert_eventually(!take(*state, "flood", policy).remembered);
 }
 
+static void the_longest_remembered_refusal_answers_a_joint_decision(void **state)
+{
+    tallis_limit_policy *brief = HOURLY(1, FIXED);
+    tallis_limit_policy *strict = HOURLY(1, FIXED);
+    brief->remember_refusals_ms = strict->remember_refusals_ms = HOUR_MS;
+    strict->lockout_ms = 2000 * HOUR_MS;
+    const tallis_limit_request both[] = {{.name = "brief", .policy = brief, .cost = 1},
+                                         {.name = "strict", .policy = strict, .cost = 1}};
+    for (int i = 0; i < 3; i++) {
+        tallis_limit_joint_decision joint;
+        assert_ok(tallis_limit_take_all(*state, both, 2, NULL, &joint, &test_error));
+        assert_int_equal(joint.refused_by, i == 0 ? -1 : 1);
+        assert_int_equal(joint.overall.remembered, i == 2);
+    }
+}
+
 static void on_decision(void *latch, const tallis_error *error,
                         const tallis_limit_decision *decision)
 {
@@ -407,6 +423,7 @@ int main(void)
         client_test(a_lockout_outlasts_the_window_for_every_caller),
         client_test(nothing_remains_once_a_refusal_starts_a_lockout),
         client_test(a_remembered_refusal_asks_no_server),
+        client_test(the_longest_remembered_refusal_answers_a_joint_decision),
         client_test(cheap_calls_do_not_starve_a_costly_wait),
         client_test(a_status_needs_no_rule),
         cmocka_unit_test(headers_name_each_limiter_and_cannot_be_split),

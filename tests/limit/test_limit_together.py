@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from limit.script import SECOND, START, TAKE, Limiter, Rule, joint_script
-from support import Fault
+from support import Cluster, Fault, wait_until
 
 
 @pytest.mark.topologies
@@ -129,6 +129,70 @@ def test_across_slots_a_lockout_starts_and_a_once_key_is_refused(server, tallis)
     assert tallis(*take, "--json", status=1).json["retry_after_ms"] == 2 * 86_400_000
     assert not tallis("limit", "status", "{b}all", "--json").json["blocked"]
     assert "hash tag" in tallis(*take, "--once", "x", status=2).stderr
+
+
+def test_across_slots_a_refusal_stands_whatever_happens_next(start, tallis):
+    servers = start(Cluster, replicas=0, steady=True)
+    users, organisations = (servers.primary(f"tallis:limit:{name}") for name in "ab")
+    assert users is not organisations
+    take = ["limit", "take-all", "b=1/1h", "a=2/1h", "--json"]
+    tallis("limit", "take", "a", "--rule", "2/1h", "--cost", 2, server=servers)
+    organisations.freeze()
+    run = tallis(*take, "--on-outage", "allow", server=servers.url(timeout="2s"), status=1)
+    assert run.json["refused_by"] == "a" and run.json["retry_after_ms"] > 0
+
+    # Room comes free between the look and the take that was to start the lockout.
+    users.call("CONFIG", "RESETSTAT")
+    run = tallis.start(*take, "--lockout", "1h", server=servers)
+    wait_until(lambda: "cmdstat_mget" in users.redis.info("commandstats"), "the look")
+    users.call("DEL", "tallis:limit:a")
+    organisations.thaw()
+    decision = run.finish(status=1).json
+    assert decision["refused_by"] == "a" and decision["retry_after_ms"] > 0
+    assert tallis("limit", "status", "a", "--json", server=servers).json["rules"] == []
+
+
+FLOOD = """
+import asyncio, tallis
+
+async def main():
+    client = tallis.aio.connect()
+    limiter = client.limiter("1/1h", remember_refusals="1h", on_outage="allow")
+    assert await limiter.take("eve") and not await limiter.take("eve")
+    for take in lambda: limiter.take("eve"), lambda: client.take_all({"eve": limiter}):
+        print(sum(each.remembered for each in await asyncio.gather(*(take() for _ in range(200)))))
+
+asyncio.run(main())
+"""
+
+
+def test_a_flood_that_fills_the_queue_is_still_refused(build, server):
+    url = server.url(queue=8, timeout="30s")
+    assert build.run("bin/python", "-c", FLOOD, server=url).stdout == "200\n200\n"
+
+
+JOINT_REFUNDS = """
+import tallis
+
+client = tallis.connect()
+tight, wide = (client.limiter(rule, algorithm="fixed") for rule in ("5/1h", "9/1h"))
+for limiters in {"{a}1": tight, "{b}1": wide}, {"{a}2": wide, "{b}2": tight}:
+    taken = client.take_all(limiters)
+    print(*(each.refund(name, taken=taken).remaining for name, each in limiters.items()))
+"""
+
+
+@pytest.mark.topologies("cluster")
+def test_a_refund_takes_the_joint_decision(build, server):
+    assert build.run("bin/python", "-c", JOINT_REFUNDS, server=server).stdout == "5 9\n9 5\n"
+
+
+def test_a_wait_starts_only_one_lockout_and_then_has_room_kept(server, tallis):
+    take = ["limit", "take", "a", "--rule", "3/1d", "--cost", 2]
+    tallis(*take)
+    tallis.start(*take, "--lockout", "100ms", "--wait", "2d")
+    peek = ["limit", "peek", "a", "--rule", "3/1d", "--json"]
+    wait_until(lambda: tallis(*peek, status=None).json["retry_after_ms"] > 100, "room to be kept")
 
 
 @pytest.mark.parametrize("zone", ["UTC", "Asia/Kathmandu", "America/Los_Angeles"])

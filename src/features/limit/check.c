@@ -30,8 +30,9 @@ tallis_status tl_limit_degrade(tallis_status failure, tallis_limit_outage on_out
 tallis_status tl_limit_check_result(const tl_limit_check *check, tallis_limit_decision *decision,
                                     tallis_error *error)
 {
-    tallis_status status = tl_op_result(&check->op, error);
+    /* A remembered refusal stands even if the client's queue had no room for its callback. */
     tallis_limit_decision result = check->decision;
+    tallis_status status = result.remembered ? TALLIS_OK : tl_op_result(&check->op, error);
     if (status != TALLIS_OK)
         status = tl_limit_degrade(status, check->on_outage, &result);
     if (status == TALLIS_OK && check->action == TL_LIMIT_TAKE)
@@ -51,7 +52,7 @@ static void notify(tl_op *op, const tallis_error *error)
 static const tl_kind write_kind = {
     .size = sizeof(tl_limit_check),
     .feature = TL_FEATURE_LIMIT,
-    .flags = TL_ONCE,
+    .flags = TL_ONCE | TL_TAKES_ONCE,
     .joins = tl_limit_joins,
     .script = &tl_script_limit_take,
     .encode = tl_limit_encode,
@@ -141,6 +142,7 @@ tl_limit_check *tl_limit_check_copy(const tl_limit_check *model, tl_limit_action
     if (check) {
         set_terms(check, action, &policy, model->cost);
         check->zone = model->zone;
+        check->op.takes_no_once = true;
     }
     return check;
 }
@@ -187,6 +189,7 @@ static tallis_status run_refund(tallis_client *client, const char *name,
     if (check) {
         check->on_outage = TALLIS_LIMIT_FAIL;
         check->op.fails_fast = false;
+        check->op.takes_no_once = true;
         tl_limit_forget(&check->op);
         check->taken_at_us = taken && charged ? taken->decided_at_us : 0;
     }

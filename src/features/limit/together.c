@@ -68,13 +68,16 @@ static tl_limit_check *spawn(joint_op *joint, tl_limit_check *member, tl_limit_a
     return child;
 }
 
-/* Gives each member its child's decision, and says whether all of them were allowed. */
+/* Gives each member its child's decision, and says whether all of them were allowed. A member that
+ * has refused keeps its refusal unless the child has a newer one. */
 static bool collect(joint_op *joint, const tl_op *children)
 {
     size_t allowed = 0;
     for (const tl_op *child = children; child; child = child->sibling) {
         tl_limit_check *member = child->context;
-        member->decision = ((const tl_limit_check *)child)->decision;
+        const tallis_limit_decision *decision = &((const tl_limit_check *)child)->decision;
+        if (member->decision.retry_after_ms == 0 || decision->retry_after_ms > 0)
+            member->decision = *decision;
         allowed += !tl_op_fail_as(&joint->op, child) && member->decision.allowed;
         if (child->status == TALLIS_OUTCOME_UNKNOWN)
             joint->op.status = TALLIS_OUTCOME_UNKNOWN;
@@ -118,7 +121,7 @@ static void conclude_refunds(joint_op *joint, const tl_op *refunds)
         tl_limit_check *member = child->context;
         if (tl_op_fail_as(&joint->op, child))
             joint->op.status = TALLIS_OUTCOME_UNKNOWN;
-        member->decision.remaining += member->cost;
+        member->decision.remaining += member->decision.allowed ? member->cost : 0;
         member->decision.allowed = false;
     }
 }
@@ -181,13 +184,23 @@ static size_t find_tightest(const tallis_limit_joint_decision *joint)
     return tightest;
 }
 
+static bool was_refused(const joint_op *joint)
+{
+    bool refused = false;
+    for (size_t i = 0; i < joint->count; i++)
+        refused |= joint->members[i]->decision.retry_after_ms > 0;
+    return refused;
+}
+
+/* The choice for an outage holds only if no limiter is known to have refused. */
 static tallis_status result_of(const joint_op *joint, tallis_limit_joint_decision *out,
                                tallis_error *error)
 {
     tallis_status status = tl_op_result(&joint->op, error);
     *out = (tallis_limit_joint_decision){.count = joint->count, .refused_by = -1};
-    if (status != TALLIS_OK) {
+    if (status != TALLIS_OK)
         status = tl_limit_degrade(status, joint->on_outage, &out->overall);
+    if (status != TALLIS_OK || (out->overall.degraded && !was_refused(joint))) {
         for (size_t i = 0; i < joint->count; i++)
             out->each[i] = out->overall;
         if (status == TALLIS_OK)
@@ -255,10 +268,13 @@ static void cover(tl_op *op, const tl_limit_check *member)
     tl_once_cover_bytes(op, tl_op_name(&member->op));
     tl_once_cover_int(op, member->cost);
     tl_once_cover_int(op, member->algorithm);
+    tl_once_cover_int(op, member->lockout_ms);
+    tl_once_cover_bytes(op, tl_text(member->zone ? member->zone->name : ""));
     const tallis_limit_rule *rules = tl_op_extra(&member->op);
     for (size_t i = 0; i < member->rule_count; i++) {
         tl_once_cover_int(op, rules[i].limit);
         tl_once_cover_int(op, rules[i].period_ms);
+        tl_once_cover_int(op, rules[i].burst + rules[i].threshold);
     }
 }
 
@@ -287,19 +303,18 @@ static tallis_status add_member(joint_op *joint, const tallis_limit_request *req
     joint->on_outage = stricter(joint->on_outage, member->on_outage);
     joint->op.fails_fast = joint->on_outage != TALLIS_LIMIT_FAIL;
     joint->op.weight += member->op.weight;
-    cover(&joint->op, member);
+    if (joint->is_keyed)
+        cover(&joint->op, member);
     return joint->other_keys.packed.failed ? tl_fail_memory(error) : TALLIS_OK;
 }
 
 static bool recall(joint_op *joint)
 {
     for (size_t i = 0; i < joint->count && !joint->is_keyed; i++) {
-        if (tl_limit_recall(joint->members[i])) {
+        if (tl_limit_recall(joint->members[i]))
             joint->stage = REMEMBERED;
-            return true;
-        }
     }
-    return false;
+    return joint->stage == REMEMBERED;
 }
 
 static joint_op *new_joint(tallis_client *client, const tallis_limit_request *requests,

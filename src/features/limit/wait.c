@@ -115,11 +115,16 @@ static tl_op *attempt(tl_wait *wait)
     permit_wait *self = (permit_wait *)wait;
     tl_limit_check *take = tl_limit_check_copy(self->model, TL_LIMIT_TAKE);
     self->has_reserved = self->queue && self->queue->first == self;
-    if (take)
-        take->waiting_since_us = self->has_reserved ? self->since_us : 0;
-    else
+    if (!take) {
         tl_wait_fail(wait, TALLIS_NO_RESOURCES, "out of memory");
-    return (tl_op *)take;
+        return NULL;
+    }
+    take->waiting_since_us = self->has_reserved ? self->since_us : 0;
+
+    /* Only the first try is the caller's, so the later ones lock nobody out. */
+    if (self->queue)
+        take->lockout_ms = 0;
+    return &take->op;
 }
 
 static void finish_refund(tl_handle *handle, tl_op *refund)
