@@ -222,13 +222,14 @@ void tl_batch_fail(tl_engine *engine, tl_batch *batch, tallis_status status, con
     va_start(arguments, format);
     tl_error_vset(&failure, status, format, arguments);
     va_end(arguments);
-    if (batch->doubts > 0 && batch->kind->flags & TL_WRITES)
-        tl_error_set(&failure, TALLIS_OUTCOME_UNKNOWN, "outcome unknown: %s%s", failure.message,
-                     tl_once_advice(tl_batch_group(batch, 0)->first));
+    bool is_unknown = batch->doubts > 0 && batch->kind->flags & TL_WRITES;
+    if (is_unknown)
+        tl_error_set(&failure, TALLIS_OUTCOME_UNKNOWN, "outcome unknown: %s", failure.message);
 
     for (size_t i = 0; i < tl_batch_size(batch); i++) {
         TL_EACH (tl_op, op, tl_batch_group(batch, i))
-            tl_op_fail(op, failure.status, "%s", failure.message);
+            tl_op_fail(op, failure.status, "%s%s", failure.message,
+                       is_unknown ? tl_once_advice(op) : "");
     }
     tl_batch_finish(engine, batch);
 }

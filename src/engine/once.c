@@ -105,7 +105,8 @@ bool tl_once_fits(const tl_group *groups, size_t count, const tl_op *op)
     return fits;
 }
 
-/* A call's name is SIZE:ONCE-KEY:NAME, where SIZE is that of the once key. */
+/* A call's name is SIZE:ONCE-KEY:NAME, where SIZE is that of the once key. An op whose key is only
+ * a label has "@" before NAME, to keep it apart from those on the key itself. */
 static void pack_name(tl_buffer *out, const tl_op *op)
 {
     const tl_once *once = op->once;
@@ -116,7 +117,7 @@ static void pack_name(tl_buffer *out, const tl_op *op)
     tl_buffer_put(out, size);
     tl_buffer_put(out, tl_text(":"));
     tl_buffer_append(out, once->key, once->size);
-    tl_buffer_put(out, tl_text(":"));
+    tl_buffer_append(out, op->kind->flags & TL_KEY_IS_LABEL ? "@" : ":", 1);
     tl_buffer_put(out, name);
 }
 
@@ -185,6 +186,6 @@ const char *tl_once_advice(const tl_op *op)
 {
     if (op->once)
         return "; to settle it, repeat the call with the same once key";
-    return op->kind->flags & TL_TAKES_ONCE ? "; with a once key, such a call is safe to repeat"
-                                           : "";
+    bool takes_once = op->kind->flags & TL_TAKES_ONCE && !op->takes_no_once;
+    return takes_once ? "; with a once key, such a call is safe to repeat" : "";
 }

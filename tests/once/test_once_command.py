@@ -63,6 +63,31 @@ def test_other_arguments_and_bad_keys_are_refused(server, tallis):
     assert server.number("a") == 2
 
 
+@pytest.mark.parametrize(
+    "line, option, first, second",
+    [
+        ("limit take a --rule 5/1m --algorithm bucket", "--burst", 2, 3),
+        ("limit take a --rule 5/1m --algorithm threshold", "--threshold", 2, 3),
+        ("limit take a --rule 5/1m", "--lockout", "1m", "2m"),
+        ("limit take-all a=5/1m b=5/month", "--tz", "UTC", "Asia/Tokyo"),
+        ("event incr a", "--max-backlog", 2, 3),
+        ("topic publish a hello", "--max-backlog", 2, 3),
+    ],
+)
+def test_an_option_that_can_change_the_result_is_an_argument(
+    server, tallis, line, option, first, second
+):
+    words = [*line.split(), "--once", "k", option]
+    first_and_repeat(tallis, *words, first)
+    assert "other arguments" in tallis(*words, second, status=2).stderr
+
+
+def test_a_topic_has_other_once_keys_than_a_sequence_of_its_name(server, tallis):
+    tallis("seq", "create", "orders")
+    first_and_repeat(tallis, "seq", "next", "orders", "--once", "order-7")
+    first_and_repeat(tallis, "topic", "publish", "orders", "hello", "--once", "order-7")
+
+
 def test_keys_cannot_be_evicted_and_are_removed_after_their_time(start, tallis):
     servers = tallis.server = start(config=EVICTING)
     tallis("counter", "incr", "a", "--once", "long", "--ttl", "1h")
@@ -96,6 +121,24 @@ def test_a_repeat_settles_an_unknown_outcome(server, proxy, tallis):
     assert "repeat the call with the same once key" in run.stderr
     assert tallis("counter", "incr", "stock", "--once", "k").stdout == "2\n"
     assert server.number("stock") == 2
+
+
+@pytest.mark.parametrize(
+    "line, takes_key",
+    [
+        ("limit take stock --rule 5/1m", True),
+        ("limit take-all stock=5/1m all=5/1m", True),
+        ("script run - stock -- 1", True),
+        ("limit take stock --rule 5/1m --wait 1s", False),
+        ("limit refund stock --rule 5/1m", False),
+        ("counter delete stock", False),
+        ("counter reset stock --previous", False),
+    ],
+)
+def test_only_a_call_that_takes_a_once_key_advises_one(server, proxy, tallis, line, takes_key):
+    proxy.inject(Fault.DROP_REPLY, b"stock", times=1000)
+    run = tallis(*line.split(), server=proxy.url(timeout="1s"), input=ADD, status=4)
+    assert ("with a once key" in run.stderr) == takes_key
 
 
 @pytest.mark.topologies

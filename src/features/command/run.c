@@ -265,7 +265,7 @@ static void read_replies(const tl_group *group, tl_reply **replies, size_t count
 #define ATTEMPT_KIND(more_flags)                                                                   \
     {                                                                                              \
         .size = sizeof(attempt), .feature = TL_FEATURE_COMMAND,                                    \
-        .flags = TL_FINAL | TL_ENCODED_ANEW | (more_flags), .encode = encode,                      \
+        .flags = TL_FINAL | TL_ENCODED_ANEW | TL_TAKES_ONCE | (more_flags), .encode = encode,      \
         .asks_again = asks_again, .read = read_replies                                             \
     }
 
@@ -286,6 +286,7 @@ static void spawn_attempt(user_op *run)
     if (!child)
         return;
     child->run = run;
+    child->op.takes_no_once = !run->script;
     child->op.caller = run->op.caller;
     child->op.other_keys = run->op.other_keys;
     child->op.weight = run->draft.commands;

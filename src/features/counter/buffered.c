@@ -148,6 +148,7 @@ static void start_write(buffer *state, tl_sum *sum)
         end_write(state, sum, &failure);
         return;
     }
+    write->op.takes_no_once = true;
     write->form = TL_COUNTER_ADD;
     write->operand = sum->amount;
     write->op.deadline += WRITE_TIME;

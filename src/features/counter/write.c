@@ -241,6 +241,7 @@ static tallis_status run_set(tallis_client *client, const char *name, tl_counter
     write->allowed = expected ? (tl_counter_range){*expected, *expected}
                               : (tl_counter_range){INT64_MIN, INT64_MAX};
     write->op.weight = CONDITIONAL_WEIGHT;
+    write->op.takes_no_once = how != TL_COUNTER_SET && !expected;
     if (given.once)
         status = attach_once(write, given.once, form.error);
     return tl_perform(write, status, &form);

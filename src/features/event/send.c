@@ -171,6 +171,7 @@ static tallis_status run_send(tallis_client *client, const char *name, const tal
     send->op.weight = SEND_WEIGHT + count / EVENTS_PER_WEIGHT;
     send->op.payload += count * sizeof *events;
     status = tl_once_attach(&send->op, given.once, "event", form.error);
+    tl_once_cover_int(&send->op, send->backlog_max);
     for (size_t i = 0; given.once && i < count; i++) {
         tl_once_cover_int(&send->op, events[i].reset);
         tl_once_cover_int(&send->op, events[i].reset ? 0 : events[i].delta);

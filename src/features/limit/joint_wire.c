@@ -180,7 +180,7 @@ static void decode(const tl_group *group, tl_unpack *result)
 static const tl_kind row_kind = {
     .size = sizeof(row),
     .feature = TL_FEATURE_LIMIT,
-    .flags = TL_ONCE | TL_FINAL,
+    .flags = TL_ONCE | TL_FINAL | TL_TAKES_ONCE,
     .joins = joins,
     .script = &tl_script_limit_together,
     .encode = encode,

@@ -117,6 +117,7 @@ static tallis_status attach_once(publish_op *publish, const tallis_once *once, t
 {
     tallis_status status = tl_once_attach(&publish->op, once, "topic", error);
     tl_once_cover_int(&publish->op, publish->time);
+    tl_once_cover_int(&publish->op, publish->backlog_max);
     tl_once_cover_bytes(&publish->op, (tl_slice){tl_op_extra(&publish->op), publish->size});
     return status;
 }
