@@ -169,10 +169,12 @@ bool tl_once_decode(tl_op *op, tl_unpack *result)
         return true;
     const tl_once *once = op->once;
     if (tl_unpack_peek(&map) != TL_PACK_BYTES) {
-        tl_op_fail(op, TALLIS_INVALID,
-                   "the once key '%.*s' was first used on '%.*s' with other arguments; a different "
-                   "write needs its own key",
-                   TL_SHOW_NAME(((tl_slice){once->key, once->size})), TL_SHOW_NAME(tl_op_name(op)));
+        bool broke_off = tl_unpack_bool(&map);
+        tl_op_fail(op, broke_off ? TALLIS_OUTCOME_UNKNOWN : TALLIS_INVALID,
+                   "the once key '%.*s' was first used on '%.*s' %s",
+                   TL_SHOW_NAME(((tl_slice){once->key, once->size})), TL_SHOW_NAME(tl_op_name(op)),
+                   broke_off ? "by a call that broke off, and may have been applied"
+                             : "with other arguments; a different write needs its own key");
         return false;
     }
     *result = (tl_unpack){.rest = tl_unpack_bytes(&map)};

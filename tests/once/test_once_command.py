@@ -113,6 +113,14 @@ def test_a_write_whose_record_is_refused_is_not_applied(fresh, tallis):
     assert tallis("counter", "incr", "a", "--once", "k").stdout == "1\n"
 
 
+def test_a_repeat_of_a_call_that_left_no_result_has_an_unknown_outcome(server, tallis):
+    tallis("counter", "incr", "a", "--once", "k")
+    (results,) = server.names("tallis:once:*:expiry")
+    server.call("DEL", results)
+    assert "broke off" in tallis("counter", "incr", "a", "--once", "k", status=4).stderr
+    assert server.number("a") == 1
+
+
 def test_a_repeat_settles_an_unknown_outcome(server, proxy, tallis):
     hurried = proxy.url(timeout="1s")
     proxy.inject(Fault.DROP_REPLY, b"stock", times=1000)

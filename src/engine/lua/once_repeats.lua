@@ -1,8 +1,9 @@
 -- Takes the repeats out of a batch for once.lua. `found` has the expiry of each name, or false.
 --
 -- It gives three things. The first has false for each new group, and for each repeat {replayed =
--- the packed result}, or {replayed = false} if the fingerprints differ. Then come the arguments of
--- the new groups, whose keys alone are left in KEYS, and their packed names and fingerprints.
+-- the packed result}. That is false if the fingerprints differ, and true if the first call left no
+-- result. Then come the arguments of the new groups, whose keys alone are left in KEYS, and their
+-- packed names and fingerprints.
 local call = require("group").call
 
 local FINGERPRINT_SIZE = 8
@@ -22,7 +23,7 @@ local function replay(stored, name, fingerprint)
             end
         end
     end
-    return { err = "the first call with this once key broke off, and may have been applied" }
+    return { replayed = true }
 end
 
 local function read_entries(entries, expiry)
