@@ -265,9 +265,11 @@ static void retry_refused(tl_engine *engine, tl_node *node, tl_batch *batch, tl_
     else if (refusal == TL_REFUSAL_MOVED || refusal == TL_REFUSAL_ASK)
         tl_nodes_redirect(engine, node, batch, text, refusal == TL_REFUSAL_MOVED);
     if (refusal != TL_REFUSAL_NO_SCRIPT && refusal != TL_REFUSAL_NO_RECEIPT &&
-        !tl_slice_has(text, "TALLISEARLY"))
+        !tl_slice_has(text, "TALLISEARLY")) {
+        node->defers |= refusal != TL_REFUSAL_LATE;
         tl_error_set(&node->trouble, TALLIS_UNAVAILABLE, "%s answered: %.*s",
                      tl_address_show(&node->address).text, TL_SHOW(text));
+    }
     engine->refresh.wanted |= refusal == TL_REFUSAL_CLUSTER_DOWN;
     if (batch->fails_fast && (refusal == TL_REFUSAL_PASSING || refusal == TL_REFUSAL_CLUSTER_DOWN))
         tl_batch_fail(engine, batch, TALLIS_UNAVAILABLE, "%s", node->trouble.message);
@@ -321,6 +323,7 @@ static bool has_overtaken_write(const tl_batch *batch)
 static void note_success(tl_node *node)
 {
     node->dial.failures = 0;
+    node->defers = false;
     if (node->replicas.unconfirmed_since == 0 && !node->retiring)
         node->trouble.status = TALLIS_OK;
 }
@@ -440,11 +443,19 @@ static bool handle_commands(tl_engine *engine, tl_node *node, tl_batch *batch, t
     return true;
 }
 
+/* An error can be progress, as when a slow link delivers requests that have timed out. But a server
+ * can defer new batches without end, or repeat the result of a write that no replica confirms. */
+static bool is_progress(const tl_node *node, const tl_batch *batch, const tl_reply *reply)
+{
+    return tl_reply_is_error(reply) ? batch->refusals == 0 && !node->defers
+                                    : batch->hold_number == 0;
+}
+
 static bool handle_batch(tl_engine *engine, tl_node *node, tl_batch *batch, tl_reply **replies,
                          size_t count)
 {
-    if (batch->refusals == 0 || !tl_reply_is_error(replies[0]))
-        atomic_store_explicit(&engine->progressed_at, engine->now, memory_order_relaxed);
+    if (is_progress(node, batch, replies[0]))
+        tl_engine_note_progress(engine);
     if (batch->state == TL_BATCH_ABANDONED) {
         tl_batch_recycle(engine, batch);
         return true;

@@ -140,6 +140,7 @@ static void release(tl_engine *engine, tl_node *node, uint64_t confirmed)
             if (batch->hold_number > confirmed)
                 tl_batch_count_unreplicated(engine, batch);
             batch->doubts--; /* the copy that was held */
+            tl_engine_note_progress(engine);
             tl_wire_decode(batch, batch->reply);
             tl_batch_finish(engine, batch);
         }

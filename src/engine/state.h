@@ -151,7 +151,7 @@ struct tl_batch {
     int64_t stale_at_ms;
     int64_t known_placeholder;
 
-    /* While it is held: its reply, and a count of the batches that its node had held by then. */
+    /* Its reply while it is held, and how many batches its node had held by then, or 0 if never. */
     tl_reply *reply;
     uint64_t hold_number;
 
@@ -227,6 +227,7 @@ struct tl_node {
     bool retiring;        /* the connection closes once its replies show what did not run */
     bool silent;          /* the connection gets no more requests, while another is dialled */
     bool down;            /* ops that fail fast do so, and it is dialled until it is back */
+    bool defers;          /* it has said to try later or elsewhere, and nothing has succeeded */
     tallis_error trouble; /* the latest thing to go wrong, until something succeeds */
 
     tl_buffer expectations; /* oldest first, from the index `answered` on */
@@ -274,7 +275,7 @@ struct tl_engine {
     atomic_bool giving_up; /* every op is to fail as if its deadline had passed */
 
     alignas(TL_CACHE_LINE) tl_totals totals;
-    _Atomic(tl_time) progressed_at; /* of the latest reply that was no repeated refusal */
+    _Atomic(tl_time) progressed_at; /* of the latest reply that brought a batch nearer its end */
     tl_time now;
     tl_time round_trip; /* about the shortest recent one */
     size_t active;      /* ops taken in and not yet finished */
@@ -326,6 +327,11 @@ struct tl_engine {
 static inline void tl_engine_wake_at(tl_engine *engine, tl_time time)
 {
     engine->wakes_at = TL_MIN(engine->wakes_at, time);
+}
+
+static inline void tl_engine_note_progress(tl_engine *engine)
+{
+    atomic_store_explicit(&engine->progressed_at, engine->now, memory_order_relaxed);
 }
 
 /* The engine may not touch the op again. */

@@ -10,7 +10,7 @@
  *   vary MS           makes the leases of `many` longer by 0 to 15 times this, in turn
  *   done              marks the jobs of `many` as done
  *   drop              releases those locks, and does not wait
- *   shed              the same with no callbacks
+ *   shed PAUSE_MS     the same with no callbacks, and that pause after each
  *   flush
  *   dropped COUNT     waits for that many of their callbacks
  */
@@ -103,11 +103,13 @@ static void mark_many_done(tallis_error *error)
 }
 
 /* A release that is refused or times out is still made, so its result is of no interest. */
-static void drop_many(tallis_done_fn *callback)
+static void drop_many(tallis_done_fn *callback, long pause_ms)
 {
     for (size_t i = 0; i < MANY_MAX && self.many[i]; i++) {
         tallis_lock_release_async(self.many[i], callback, &self.dropped, NULL);
         self.many[i] = NULL;
+        if (pause_ms > 0)
+            test_sleep_ms(pause_ms);
     }
 }
 
@@ -140,9 +142,9 @@ static tallis_status obey(const char *word, long number, tallis_error *error)
     if (strcmp(word, "done") == 0)
         mark_many_done(error);
     if (strcmp(word, "drop") == 0)
-        drop_many(test_latch_done);
+        drop_many(test_latch_done, 0);
     if (strcmp(word, "shed") == 0)
-        drop_many(NULL);
+        drop_many(NULL, number);
     if (strcmp(word, "release") != 0)
         return TALLIS_OK;
     tallis_lock *lock = self.lock;

@@ -3,7 +3,7 @@
 import pytest
 
 from lock.calls import HOUR_MS
-from support import Cluster, wait_until
+from support import Cluster, Sentinel, let_pass, wait_until
 
 SUMS = 30_000
 BANDWIDTH = 150_000  # the sums then take more than two timeouts
@@ -36,6 +36,32 @@ def test_acknowledgements_are_given_up_on_a_silent_server(build, proxy):
     process.read_json()
     proxy.partition()
     assert "timed out" in process.finish(status=1, timeout=15).stderr
+
+
+@pytest.mark.builds("release")
+@pytest.mark.slow
+def test_retries_that_a_server_refuses_one_after_another_do_not_prolong_a_close(build, fresh):
+    process = build.driver("lock_calls", fresh.url(timeout=TIMEOUT), ttl_ms=HOUR_MS)
+    assert process.ask("many 50")["held"] == 50
+    fresh.everywhere("CONFIG", "SET", "min-replicas-to-write", 1)
+    process.ask("shed 400")
+    let_pass(42)  # the releases' third tries now begin, over 20 s
+    assert "NOREPLICAS" in process.finish(status=1, timeout=10).stderr
+
+
+@pytest.mark.builds("release")
+def test_a_write_that_no_replica_confirms_does_not_prolong_a_close(build, start):
+    """Without INFO or a quorum, the client keeps reconnecting and gets the write's reply again."""
+    servers = start(Sentinel, steady=True)
+    servers.add_user("plain", "secret", "~* &* +@all -info")
+    url = servers.url(user="plain", password="secret", timeout="4s", flush_interval="1h")
+    process = build.driver("lock_calls", url)
+    process.ask("buffer 1")
+    assert process.ask("flush")["status"] == "ok"
+    for node in servers.nodes[1:] + servers.sentinels[1:]:
+        node.kill()
+    process.ask("buffer 1")
+    assert "outcome unknown" in process.finish(status=1, timeout=20).stderr
 
 
 @pytest.fixture

@@ -88,6 +88,17 @@ def test_a_release_with_no_callback_that_gets_through_late_fails_no_close(
     assert server.names("lock:*") == [] and recorded(server) == ("done" in steps)
 
 
+def test_a_release_that_times_out_and_is_then_refused_fails_the_close(fresh, client):
+    process = client(fresh.url(timeout="1500ms"), ttl_ms=HOUR_MS)
+    process.ask("many 1")
+    fresh.everywhere("CONFIG", "SET", "min-replicas-to-write", 1)
+    process.ask("shed")
+    wait_until(lambda: "timed out" in process.stderr, "the release to time out")
+    fresh.everywhere("ACL", "SETUSER", "default", "-@scripting")
+    wait_until(lambda: "stays until" in process.stderr, "the client to give up", timeout=10)
+    process.finish(status=1)
+
+
 def test_a_release_with_no_callback_that_finds_its_lock_gone_fails_the_close(server, proxy, client):
     process = hold(client, proxy, 1, "close", timeout="30s")
     server.call("DEL", "lock:many:0")

@@ -35,10 +35,12 @@ bool tl_lock_may_retry(const tallis_lock *lock, tl_lock_retry *retry, const tl_o
            !tl_watchdog_has_given_up(tl_lock_client(lock));
 }
 
-/* Reports a lock that closing could not give up, which makes the close fail. */
-static void report_stranded(const tallis_lock *lock, const tallis_error *cause)
+/* Reports a lock that could not be given up, which makes the close fail. Before closing, that is
+ * only for a leave that was refused after it had timed out, since a timeout fails no close. */
+static void report_stranded(const tallis_lock *lock, tl_lock_retry retry, const tallis_error *cause)
 {
-    if (!tl_client_is_closing(tl_lock_client(lock)))
+    bool is_refused_late = retry.timeouts > 0 && retry.early_failures >= EARLY_FAILURES_MAX;
+    if (!is_refused_late && !tl_client_is_closing(tl_lock_client(lock)))
         return;
     tallis_error failure;
     tl_error_set(&failure, cause->status, "lock '%.*s' stays until its lease ends: %s",
@@ -68,7 +70,7 @@ void tl_lock_see_through(tallis_lock *lock, const tl_lock_request *leave)
         again->retry = retry;
         tl_lock_begin_try(lock, &again->op, &retry, finish_leave);
     } else if (leave->was_held) {
-        report_stranded(lock, &cause);
+        report_stranded(lock, retry, &cause);
     }
 }
 
@@ -95,5 +97,5 @@ void tl_lock_leave(tallis_lock *lock)
     if (leave)
         tl_lock_begin_try(lock, &leave->op, &leave->retry, finish_leave);
     else if (lock->state == TL_LOCK_HELD)
-        report_stranded(lock, &cause);
+        report_stranded(lock, (tl_lock_retry){0}, &cause);
 }
