@@ -138,7 +138,8 @@ TALLIS_API tallis_status tallis_lock_acquire_many_async(tallis_client *client,
 /* Says that the job of a lock with `once_per_ms` has succeeded. It does not block: the release,
  * or else tallis_close(), records that before it lets anyone else in, and fails if it cannot. After
  * a release that fails, even with TALLIS_LOST, the client keeps trying to record it. If it gives
- * up, the next tallis_flush() or tallis_close() fails. */
+ * up, the next tallis_flush() or tallis_close() fails. A lock that is lost can be marked too, so
+ * ask tallis_lock_held() first if such a run must not count. */
 TALLIS_API tallis_status tallis_lock_mark_done(tallis_lock *lock, tallis_error *error);
 
 /* Removes the record of the job's last success, so that the job is due again in this period. It

@@ -385,12 +385,13 @@ static void acquire(Call *call, int64_t wait_ms, bool in_block)
         on_granted(call, call->failure, lock);
 }
 
-/* A lock that is lost cannot be marked, and its release says so. */
+/* A block that has lost its lock does not count as the job's run, and its release says so. */
 static void release_own(Call *call, bool is_done)
 {
     Grant *grant = withdraw((Lock *)call->self, call);
     if (grant && is_done && handle_enter(&grant->handle)) {
-        tallis_lock_mark_done(grant->handle.pointer, NULL);
+        if (tallis_lock_held(grant->handle.pointer))
+            tallis_lock_mark_done(grant->handle.pointer, NULL);
         gate_leave(&grant->handle.gate);
     }
     if (grant)

@@ -15,7 +15,15 @@ from collections.abc import Callable
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ._errors import AlreadyDone, Error, NotAcquired, RateLimited, WrongArgumentType, from_status
+from ._errors import (
+    AlreadyDone,
+    Error,
+    NotAcquired,
+    OutcomeUnknown,
+    RateLimited,
+    WrongArgumentType,
+    from_status,
+)
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -316,6 +324,14 @@ def locked(lock: Any, function: Callable[..., Any], asyncio: bool) -> Callable[.
     return functools.wraps(function)(awaited if asyncio else blocking)
 
 
+def mark_done(grant: Any) -> None:
+    """Only closing can prevent this. Any other Error would say that nothing was written."""
+    try:
+        grant.mark_done()
+    except Error as error:
+        raise OutcomeUnknown(f"the update was made, but its job may run again: {error}") from error
+
+
 def update(lock: Any, key: str, function: Callable[[bytes | None], object], is_job: bool) -> object:
     """The release cannot undo the write, so its failure is not the caller's."""
     grant = lock.acquire()
@@ -323,8 +339,7 @@ def update(lock: Any, key: str, function: Callable[[bytes | None], object], is_j
         if (value := function(grant.read(key))) is not None:
             grant.write(key, value)
         if is_job:
-            with contextlib.suppress(Error):
-                grant.mark_done()
+            mark_done(grant)
         return value
     finally:
         with contextlib.suppress(Error):
@@ -341,8 +356,7 @@ async def update_awaited(
         if value is not None:
             await grant.write(key, value)
         if is_job:
-            with contextlib.suppress(Error):
-                grant.mark_done()
+            mark_done(grant)
         return value
     finally:
         with contextlib.suppress(Error):

@@ -183,7 +183,7 @@ static void run_once_per_period(shift *s)
     int64_t period = wall_clock_ms() / options.once_per_ms;
     if (passed(s, tallis_lock_status(s->client, "job", &info, &s->error)) && tallis_lock_held(lock))
         expect(s, info.last_run_ms >= least_ms && info.last_run_ms / options.once_per_ms < period);
-    bool marked = passed_or_lost(s, tallis_lock_mark_done(lock, &s->error));
+    bool marked = tallis_lock_held(lock) && passed(s, tallis_lock_mark_done(lock, &s->error));
     if (passed_or_lost(s, tallis_lock_release(lock, &s->error)) && marked)
         confirmed_ms = asked_ms;
 }

@@ -184,6 +184,7 @@ static tallis_status run_job(guard *self, int *exit_code, tallis_error *error)
 static tallis_status release(guard *self, int *exit_code, tallis_error *error)
 {
     bool is_done = self->plan->options.once_per_ms && *exit_code == 0 && !self->lost &&
+                   tallis_lock_held(self->lock) &&
                    tallis_lock_mark_done(self->lock, NULL) == TALLIS_OK;
     tallis_status status = tallis_lock_release(self->lock, error);
     self->lock = NULL;

@@ -143,13 +143,15 @@ tl_time tl_lock_job_earliness(const tl_lock_job *job, const tl_op *read)
 
 tallis_status tallis_lock_mark_done(tallis_lock *lock, tallis_error *error)
 {
-    if (lock && (!lock->as_set || lock->as_set->job.period_ms == 0))
+    if (!lock)
+        return tl_fail(error, TALLIS_INVALID, "the lock is NULL");
+    if (!lock->as_set || lock->as_set->job.period_ms == 0)
         return tl_fail(error, TALLIS_INVALID,
                        "the lock was not taken with a period to run once in");
-    tallis_status status = tl_lock_ref_if_held(lock, error);
-    if (lock && status == TALLIS_OK) {
+    tallis_status status = tl_handle_lock(&lock->wait.handle, error);
+    if (status == TALLIS_OK) {
         lock->as_set->job.needs_record = true;
-        tl_handle_lock_and_release(lock);
+        tl_client_unlock(tl_lock_client(lock));
     }
     return status;
 }

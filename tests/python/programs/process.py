@@ -217,6 +217,24 @@ def check_decorators():
             client.lock("job")(unfit)
 
 
+def check_an_update_that_succeeds_records_its_job_though_the_lock_is_then_lost():
+    for style in ("blocking", "asyncio"):
+        with connect(style) as client:
+            job = client.lock(style, once_per="10000d", ttl=1, renew=False)
+            with raises(tallis.Lost), job:
+                time.sleep(1)
+            assert job.update("balance", lambda value: time.sleep(1)) is None
+        with tallis.connect() as client, raises(tallis.AlreadyDone):
+            client.lock(style, once_per="10000d").acquire()
+    Blocking.runner.close()
+
+
+def check_an_update_fails_if_closing_leaves_its_job_unrecorded():
+    client = tallis.connect()
+    with raises(tallis.OutcomeUnknown, "may run again"):
+        client.lock("job", once_per="10000d").update("balance", lambda value: client.close())
+
+
 def check_a_blocking_client_refuses_a_callback_that_it_could_not_await():
     async def callback(*_):
         pass
