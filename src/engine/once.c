@@ -106,7 +106,7 @@ bool tl_once_fits(const tl_group *groups, size_t count, const tl_op *op)
 }
 
 /* A call's name is SIZE:ONCE-KEY:NAME, where SIZE is that of the once key. An op whose key is only
- * a label has "@" before NAME, to keep it apart from those on the key itself. */
+ * a label has "@" for the second colon, to keep it apart from those on the key itself. */
 static void pack_name(tl_buffer *out, const tl_op *op)
 {
     const tl_once *once = op->once;
