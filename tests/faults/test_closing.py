@@ -40,6 +40,7 @@ def test_acknowledgements_are_given_up_on_a_silent_server(build, proxy):
 
 @pytest.mark.builds("release")
 @pytest.mark.slow
+@pytest.mark.server_version(7, 0)  # before that, scripts ignore min-replicas-to-write
 def test_retries_that_a_server_refuses_one_after_another_do_not_prolong_a_close(build, fresh):
     process = build.driver("lock_calls", fresh.url(timeout=TIMEOUT), ttl_ms=HOUR_MS)
     assert process.ask("many 50")["held"] == 50

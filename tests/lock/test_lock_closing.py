@@ -50,6 +50,13 @@ def test_closing_outlasts_the_timeout_while_the_server_answers(server, proxy, cl
     assert recorded(server) == (count if "done" in steps else 0)
 
 
+def test_a_short_lease_does_not_shorten_the_timeout_of_its_release(server, proxy, client):
+    process = hold(client, proxy, 1, "close", timeout="30s", ttl_ms=1200)
+    proxy.latency = 2.6
+    process.finish()
+    assert server.names("lock:*") == []
+
+
 @pytest.mark.parametrize("steps", ["close", "drop close", "done close", "done drop close"])
 def test_closing_gives_up_on_a_server_that_is_silent(proxy, client, steps):
     process = hold(client, proxy, 3, steps)
@@ -88,6 +95,7 @@ def test_a_release_with_no_callback_that_gets_through_late_fails_no_close(
     assert server.names("lock:*") == [] and recorded(server) == ("done" in steps)
 
 
+@pytest.mark.server_version(7, 0)  # before that, scripts ignore min-replicas-to-write
 def test_a_release_that_times_out_and_is_then_refused_fails_the_close(fresh, client):
     process = client(fresh.url(timeout="1500ms"), ttl_ms=HOUR_MS)
     process.ask("many 1")

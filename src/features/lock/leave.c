@@ -12,12 +12,14 @@ enum {
     EARLY_FAILURES_MAX = 3
 };
 
-/* Only ops with about the same deadline share a batch, so `until` is rounded up. */
+/* Every try gets a whole timeout, and more only up to `until`. That is rounded up, since only ops
+ * with about the same deadline share a batch. */
 void tl_lock_begin_try(tallis_lock *lock, tl_op *op, const tl_lock_retry *retry,
                        void (*finish)(tl_handle *handle, tl_op *op))
 {
     tl_time until = retry->until - retry->until % TL_SECOND + TL_SECOND;
-    op->deadline = TL_MIN(op->deadline + retry->timeouts * TIME_PER_TIMEOUT, until);
+    tl_time extended = TL_MIN(op->deadline + retry->timeouts * TIME_PER_TIMEOUT, until);
+    op->deadline = TL_MAX(op->deadline, extended);
     op->is_watched = true;
     tl_handle_launch(&lock->wait.handle, op, finish);
 }
