@@ -24,13 +24,13 @@ def assert_admits_exactly(port, limit, proxy):
     proxy.randomize(0.1)
     with ThreadPoolExecutor(16) as pool:
         responses = list(pool.map(get, [port] * (3 * limit)))
-    assert sum(proxy.counts.values()) > 0
+    assert sum(proxy.counts.values()) > 0, "no fault was injected"
     statuses = collections.Counter(response.status for response in responses)
-    assert statuses == {200: limit, 429: 2 * limit}
+    assert statuses == {200: limit, 429: 2 * limit}, statuses
 
     admitted = [response for response in responses if response.status == 200]
     rooms = {response.headers["RateLimit"].split(";")[1] for response in admitted}
-    assert rooms == {f"r={room}" for room in range(limit)}
+    assert rooms == {f"r={room}" for room in range(limit)}, sorted(rooms)
     for response in responses:
         assert ("Retry-After" in response.headers) == (response.status == 429)
     return admitted
