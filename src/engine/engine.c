@@ -275,7 +275,7 @@ static bool poll_nodes(tl_engine *engine, tl_time until)
     tl_node *node = engine->nodes;
     for (size_t i = 0; i < count && node; i += 2, node = node->next) {
         if (engine->polled[i].revents & ~POLLOUT)
-            tl_pipeline_receive(engine, node);
+            tl_node_receive(engine, node);
         if (engine->polled[i + 1].revents & ~POLLOUT)
             tl_replicas_receive(engine, node);
     }
@@ -304,7 +304,7 @@ static bool read_sole_node(tl_engine *engine, tl_node *node)
 {
     uint64_t activity = node->link.connection->activity;
     engine->now = engine->polled_at = tl_now();
-    tl_pipeline_receive(engine, node);
+    tl_node_receive(engine, node);
     return !node->link.connection || node->link.connection->activity != activity;
 }
 

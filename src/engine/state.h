@@ -411,6 +411,11 @@ void tl_receipts_forget(tl_node *node);
 
 /* batch.c: combining ops into batches, and a batch's life. */
 
+static inline bool tl_batch_is_plain_write(const tl_batch *batch)
+{
+    return !batch->kind->script && batch->kind->flags & TL_WRITES;
+}
+
 /* How many groups it has. */
 static inline size_t tl_batch_size(const tl_batch *batch)
 {
@@ -565,14 +570,16 @@ TL_PRINTF(3, 4) void tl_node_disconnect(tl_engine *engine, tl_node *node, const 
 /* No op or batch may be waiting for it, and its dial job must be over or cancelled. */
 void tl_node_free(tl_engine *engine, tl_node *node);
 
-/* pipeline.c: sending batches, and deciding what each reply means. */
+/* pipeline.c: sending batches. */
 
 bool tl_pipeline_has_room(const tl_engine *engine, const tl_node *node);
 
 /* Sends the parked batches that can go, and new ones to each node that has room. */
 void tl_pipeline_send(tl_engine *engine);
 
+/* replies.c: deciding what each reply means. */
+
 /* Reads what the node's connection has. */
-void tl_pipeline_receive(tl_engine *engine, tl_node *node);
+void tl_node_receive(tl_engine *engine, tl_node *node);
 
 #endif
