@@ -207,7 +207,7 @@ static void waiters_pass_at_the_rate_without_a_stampede(void **state)
         WAITERS = 100
     };
     const tallis_limit_policy *policy = POLICY(BUCKET, {.limit = 1, .period_ms = 3, .burst = 1});
-    outcome outcomes[WAITERS] = {0};
+    static outcome outcomes[WAITERS];
     for (size_t i = 0; i < WAITERS; i++)
         assert_ok(tallis_limit_wait_async(*state, "line", policy, 1, HOUR_MS, record, &outcomes[i],
                                           &test_error));
@@ -217,13 +217,69 @@ static void waiters_pass_at_the_rate_without_a_stampede(void **state)
     assert_true(last.allowed);
     for (size_t i = 0; i < WAITERS; i++) {
         assert_true(outcomes[i].decision.allowed);
-        for (size_t j = 0; j < i; j++)
-            assert_true(llabs(outcomes[i].decision.decided_at_us -
-                              outcomes[j].decision.decided_at_us) >= 3000);
+        const tallis_limit_decision *next = i + 1 < WAITERS ? &outcomes[i + 1].decision : &last;
+        assert_true(next->decided_at_us - outcomes[i].decision.decided_at_us >= 3000);
     }
     tallis_stats stats = {.size = sizeof stats};
     tallis_stats_get(*state, &stats);
     assert_in_range(stats.operations, WAITERS, 6 * WAITERS);
+}
+
+static void a_new_wait_leaves_free_room_to_an_older_one(void **state)
+{
+    (void)state;
+    tallis_client *client = test_open(NULL);
+    const tallis_limit_policy *policy = POLICY(FIXED, RULE(1, HOUR_MS));
+    static outcome older;
+    static outcome newer;
+    take(client, "freed", policy, 1);
+
+    /* The reset follows the older wait's first try, which has been refused and sent to sleep. */
+    assert_ok(tallis_limit_wait_async(client, "freed", policy, 1, YEAR_MS, record, &older, NULL));
+    assert_ok(tallis_limit_reset(client, "freed", &test_error));
+    assert_ok(tallis_limit_wait_async(client, "freed", policy, 1, YEAR_MS, record, &newer, NULL));
+    assert_eventually(older.called || newer.called);
+    test_close(client);
+    assert_true(older.decision.allowed);
+    assert_int_equal(newer.status, TALLIS_CANCELLED);
+}
+
+static void a_burst_of_waits_is_served_in_order(void **state)
+{
+    enum {
+        WAITERS = 2000,
+        ROOM = 500
+    };
+    const tallis_limit_policy *policy = POLICY(FIXED, RULE(ROOM, YEAR_MS));
+    static outcome outcomes[WAITERS];
+    for (size_t i = 0; i < WAITERS; i++)
+        assert_ok(tallis_limit_wait_async(*state, "burst", policy, 1, HOUR_MS, record, &outcomes[i],
+                                          &test_error));
+    for (size_t i = 0; i < WAITERS; i++) {
+        assert_eventually(outcomes[i].called);
+        assert_int_equal(outcomes[i].status, TALLIS_OK);
+        assert_int_equal(outcomes[i].decision.allowed, i < ROOM);
+    }
+    tallis_stats stats = {.size = sizeof stats};
+    tallis_stats_get(*state, &stats);
+    assert_in_range(stats.operations, WAITERS, 4 * WAITERS);
+}
+
+static void a_wait_that_is_refused_behind_others_starts_a_lockout(void **state)
+{
+    (void)state;
+    tallis_client *client = test_open(NULL);
+    const tallis_limit_policy *plain = POLICY(FIXED, RULE(1, HOUR_MS));
+    tallis_limit_policy strict = *plain;
+    strict.lockout_ms = YEAR_MS;
+    static outcome patient;
+    tallis_limit_decision decision;
+    take(client, "strict", plain, 1);
+    assert_ok(tallis_limit_wait_async(client, "strict", plain, 1, YEAR_MS, record, &patient, NULL));
+    assert_ok(tallis_limit_wait(client, "strict", &strict, 1, 1000, &decision, &test_error));
+    assert_false(decision.allowed);
+    assert_int_equal(decision.retry_after_ms, YEAR_MS);
+    test_close(client);
 }
 
 static void a_waiter_behind_others_keeps_its_own_deadline(void **state)
@@ -365,6 +421,9 @@ int main(void)
         client_test(a_refund_gives_back_only_what_was_charged),
         client_test(the_largest_numbers_are_exact),
         client_test(waiters_pass_at_the_rate_without_a_stampede),
+        cmocka_unit_test(a_new_wait_leaves_free_room_to_an_older_one),
+        client_test(a_burst_of_waits_is_served_in_order),
+        cmocka_unit_test(a_wait_that_is_refused_behind_others_starts_a_lockout),
         cmocka_unit_test(a_waiter_behind_others_keeps_its_own_deadline),
         client_test(a_flush_does_not_wait_for_a_blocked_thread),
         cmocka_unit_test(an_outage_follows_the_policy),

@@ -1,5 +1,7 @@
-/* Takes that wait for room. Those with the same name and rules stand in a queue, in which only the
- * first asks the server again. A permit therefore costs about two calls however many are waiting.
+/* Takes that wait for room. Those with the same name and rules stand in a queue from their start.
+ * A wait takes when it is the first, or when it is *cleared*: the latest take left room for it and
+ * for all before it. Any other only peeks, to learn whether there can be room in time, and then
+ * sleeps. So none overtakes another, and a permit costs about three calls however many are waiting.
  *
  * When the first asks again, it also asks the server to keep room for it. Otherwise cheaper calls
  * would take each bit of room as it came free. */
@@ -20,6 +22,9 @@ typedef struct permit_wait permit_wait;
 typedef struct wait_queue {
     UT_hash_handle hh;
     permit_wait *first;
+    permit_wait *hopeful; /* the waits whose peeks saw room, which those before them may use up */
+    int64_t room;         /* what the latest take left */
+    int64_t cleared_cost; /* of the waits that are cleared */
     tl_buffer terms;
 } wait_queue;
 
@@ -33,14 +38,16 @@ struct permit_wait {
     tl_wait wait;
     tl_limit_check *model; /* of each try; it never runs itself */
     tallis_limit_decision decision;
-    int64_t since_us; /* when it was first refused, on the server's clock */
-    bool has_reserved;
+    int64_t since_us;    /* when it began to wait for room, on the server's clock */
     tallis_error outage; /* why the decision is degraded, if it is */
 
     wait_queues *queues;
-    wait_queue *queue; /* NULL until it is first refused */
+    wait_queue *queue; /* NULL until its first try */
+    bool is_cleared;
     permit_wait *prev;
     permit_wait *next;
+    permit_wait *prev_hopeful; /* NULL unless it is among the hopeful */
+    permit_wait *next_hopeful;
 };
 
 static void free_queue(wait_queue *queue)
@@ -71,24 +78,38 @@ static wait_queue *queue_for(wait_queues *queues, const tl_limit_check *check)
     return found;
 }
 
-static void sleep_in_queue(permit_wait *self, tl_time retry_at)
+static void set_cleared(permit_wait *self, bool is_cleared)
 {
-    if (!self->queue) {
-        self->queue = queue_for(self->queues, self->model);
-        if (!self->queue) {
-            tl_wait_fail(&self->wait, TALLIS_NO_RESOURCES, "out of memory");
-            return;
-        }
-        DL_APPEND(self->queue->first, self);
-    }
-    if (self->queue->first != self)
-        return;
-    if (self->model->cost > 1)
-        retry_at = self->has_reserved ? TL_MIN(retry_at, tl_now() + RESERVATION_RENEWAL) : 0;
-    tl_wait_sleep(&self->wait, retry_at);
+    if (self->is_cleared != is_cleared)
+        self->queue->cleared_cost += is_cleared ? self->model->cost : -self->model->cost;
+    self->is_cleared = is_cleared;
 }
 
-/* Wakes the new first in the queue, and as many more as this wait saw room for. */
+static bool fits(const permit_wait *self)
+{
+    return self->queue->cleared_cost + self->model->cost <= self->queue->room;
+}
+
+static void drop_hope(permit_wait *self)
+{
+    if (self->prev_hopeful)
+        DL_DELETE2(self->queue->hopeful, self, prev_hopeful, next_hopeful);
+    self->prev_hopeful = NULL;
+}
+
+/* Returns false if there is no memory. */
+static bool join_queue(permit_wait *self)
+{
+    self->queue = queue_for(self->queues, self->model);
+    if (!self->queue)
+        return false;
+    permit_wait *last = self->queue->first ? self->queue->first->prev : NULL;
+    DL_APPEND(self->queue->first, self);
+    set_cleared(self, !last || (last->is_cleared && fits(self)));
+    return true;
+}
+
+/* Once the cleared waits at the front have gone, clears the first and all that fit behind it. */
 static void leave_queue(tl_wait *wait)
 {
     permit_wait *self = (permit_wait *)wait;
@@ -96,35 +117,45 @@ static void leave_queue(tl_wait *wait)
     if (!queue)
         return;
     bool was_first = queue->first == self;
+    set_cleared(self, false);
+    drop_hope(self);
     DL_DELETE(queue->first, self);
-    int64_t room = self->decision.remaining;
-    for (permit_wait *next = was_first ? queue->first : NULL; next; next = next->next) {
-        room -= next->model->cost;
-        if (room < 0 && next != queue->first)
-            break;
-        tl_wait_sleep(&next->wait, 0);
-    }
     if (!queue->first) {
         HASH_DELETE(hh, self->queues->by_terms, queue);
         free_queue(queue);
+    } else if (was_first && !queue->first->is_cleared) {
+        for (permit_wait *next = queue->first; next && (next == queue->first || fits(next));
+             next = next->next) {
+            set_cleared(next, true);
+            tl_wait_sleep(&next->wait, tl_now());
+        }
     }
+}
+
+/* A last try may not be put off, so it takes wherever the wait stands. */
+static bool may_take(const permit_wait *self)
+{
+    return self->queue->first == self || self->is_cleared || tl_now() >= self->wait.deadline ||
+           tl_client_is_closing(self->wait.handle.client);
 }
 
 static tl_op *attempt(tl_wait *wait)
 {
     permit_wait *self = (permit_wait *)wait;
-    tl_limit_check *take = tl_limit_check_copy(self->model, TL_LIMIT_TAKE);
-    self->has_reserved = self->queue && self->queue->first == self;
-    if (!take) {
+    tl_limit_check *check = NULL;
+    if (self->queue || join_queue(self))
+        check = tl_limit_check_copy(self->model, may_take(self) ? TL_LIMIT_TAKE : TL_LIMIT_PEEK);
+    if (!check) {
         tl_wait_fail(wait, TALLIS_NO_RESOURCES, "out of memory");
         return NULL;
     }
-    take->waiting_since_us = self->has_reserved ? self->since_us : 0;
+    drop_hope(self);
+    check->waiting_since_us = self->queue->first == self ? self->since_us : 0;
 
-    /* Only the first try is the caller's, so the later ones lock nobody out. */
-    if (self->queue)
-        take->lockout_ms = 0;
-    return &take->op;
+    /* A wait that sleeps until there is room is keeping to the limit, so it locks nobody out. */
+    if (self->since_us > 0)
+        check->lockout_ms = 0;
+    return &check->op;
 }
 
 static void finish_refund(tl_handle *handle, tl_op *refund)
@@ -143,24 +174,82 @@ static void refund(tl_wait *wait, const tl_limit_check *take)
     tl_handle_launch(&wait->handle, &check->op, finish_refund);
 }
 
+static tl_time retry_time(const permit_wait *self)
+{
+    return tl_now() + self->decision.retry_after_ms * TL_MS;
+}
+
+static void note_refusal(permit_wait *self)
+{
+    if (self->since_us == 0)
+        self->since_us = self->decision.decided_at_us;
+}
+
+/* A peek never gives the wait its result. If there will be no room in time, a last take does. */
+static void judge_peek(permit_wait *self)
+{
+    permit_wait *first = self->queue->first;
+    if (retry_time(self) > self->wait.deadline)
+        self->wait.deadline = tl_now();
+    else if (self->decision.allowed)
+        DL_APPEND2(self->queue->hopeful, self, prev_hopeful, next_hopeful);
+    else
+        note_refusal(self);
+
+    /* After a refund or a reset, the first may be asleep although there is room for it. */
+    if (self->decision.remaining >= first->model->cost)
+        tl_wait_sleep(&first->wait, tl_now());
+}
+
+/* The room that some waits saw is gone, so they must find out whether to go on waiting. */
+static void recheck_hopeful(wait_queue *queue)
+{
+    while (queue->hopeful) {
+        tl_wait_sleep(&queue->hopeful->wait, tl_now());
+        drop_hope(queue->hopeful);
+    }
+}
+
 /* A refusal ends the wait as soon as it is clear that there will be no room in time. */
+static void judge_take(permit_wait *self, const tl_limit_check *take)
+{
+    bool is_first = self->queue->first == self;
+    self->queue->room = self->decision.remaining;
+    if (is_first && !self->decision.allowed)
+        recheck_hopeful(self->queue);
+
+    tl_time retry_at = retry_time(self);
+    if (self->decision.allowed || retry_at > self->wait.deadline) {
+        tl_wait_end(&self->wait, NULL);
+        return;
+    }
+    note_refusal(self);
+    set_cleared(self, false);
+    if (self->model->cost > 1)
+        retry_at = take->waiting_since_us ? TL_MIN(retry_at, tl_now() + RESERVATION_RENEWAL) : 0;
+    if (is_first)
+        tl_wait_sleep(&self->wait, retry_at);
+}
+
 static void judge(tl_wait *wait, tl_op *op)
 {
     permit_wait *self = (permit_wait *)wait;
-    const tl_limit_check *take = (const tl_limit_check *)op;
+    const tl_limit_check *check = (const tl_limit_check *)op;
+    bool is_take = check->action == TL_LIMIT_TAKE;
     if (wait->has_ended) {
-        if (op->status == TALLIS_OK && take->decision.allowed)
-            refund(wait, take);
+        if (is_take && op->status == TALLIS_OK && check->decision.allowed)
+            refund(wait, check);
         return;
     }
-    tallis_status status = tl_limit_check_result(take, &self->decision, &self->outage);
-    if (self->since_us == 0)
-        self->since_us = self->decision.decided_at_us;
-    tl_time retry_at = tl_now() + self->decision.retry_after_ms * TL_MS;
-    if (op->status == TALLIS_OK && !self->decision.allowed && retry_at <= wait->deadline)
-        sleep_in_queue(self, retry_at);
-    else
+    tallis_status status = tl_limit_check_result(check, &self->decision, &self->outage);
+    if (self->decision.degraded && !is_take)
+        tl_metrics_count_decision(wait->handle.client, self->decision.allowed, true);
+    if (op->status != TALLIS_OK)
         tl_wait_end(wait, status == TALLIS_OK ? NULL : &self->outage);
+    else if (is_take)
+        judge_take(self, check);
+    else
+        judge_peek(self);
 }
 
 /* The deadline only brings on a last try, whose decision is the result. */
