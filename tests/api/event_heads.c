@@ -118,7 +118,10 @@ static void entries_of_one_batch_keep_their_order_and_differ_in_id(void **state)
     const tallis_event_options to_stream = {.size = sizeof to_stream, .backlog_max = 100};
     const tallis_event_options *options[] = {NULL, NULL, &to_stream, NULL};
     counter twice = with_head(client, "twice");
-    send_to_others(client);
+
+    /* The adds keep the connection busy, so the sends leave together, in a batch of their own. */
+    for (int i = 0; i < OTHERS; i++)
+        assert_ok(tallis_counter_add_async(client, "{h}busy", 1, NULL, NULL, NULL, &test_error));
     for (size_t i = 0; i < 4; i++)
         assert_ok(tallis_event_send_async(client, twice.name, two, 2, options[i], NULL, NULL,
                                           &test_error));

@@ -277,7 +277,9 @@ static void a_lockout_outlasts_the_window_for_every_caller(void **state)
     assert_eventually(status_of(*state, "login").rule_count == 0);
     assert_true(status_of(*state, "login").blocked);
     assert_false(take(*state, "login", &plain).allowed);
-    assert_in_range(take(*state, "login", &strict).retry_after_ms, HOUR_MS / 2, HOUR_MS - 200);
+    tallis_limit_decision later = take(*state, "login", &strict);
+    assert_int_equal(later.retry_after_ms,
+                     HOUR_MS - (later.decided_at_us - decision.decided_at_us) / 1000);
     assert_ok(tallis_limit_reset(*state, "login", &test_error));
     assert_true(take(*state, "login", &strict).allowed);
 }

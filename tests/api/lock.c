@@ -184,7 +184,10 @@ static void a_wait_that_ends_gives_up_its_place(void **state)
     assert_status(tallis_lock_acquire(*state, "busy", 50, NULL, &late, &test_error),
                   TALLIS_TIMED_OUT);
     assert_true(test_now_ms() - started_ms >= 50 && !late);
-    assert_int_equal(status_of(*state, "busy").waiters, 0);
+
+    /* If a try was under way, the wait leaves after its reply. Left alone, it lapses in 10 s. */
+    assert_eventually(status_of(*state, "busy").waiters == 0);
+    assert_in_range(test_now_ms() - started_ms, 50, 9000);
 
     waiter cancelled = {0};
     waiter patient = {0};

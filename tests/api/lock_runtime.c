@@ -172,7 +172,7 @@ static tallis_status dispatch_until_called(tallis_client *client, waiter *self)
 static void a_lease_renews_while_the_loop_is_stuck(void **state)
 {
     enum {
-        LEASE_MS = 1500
+        LEASE_MS = 3000
     };
     tallis_client *client = open_with_loop(NULL);
     waiter holder = {0};

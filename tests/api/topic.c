@@ -351,7 +351,9 @@ static void a_deleted_group_ends_its_consumers_and_frees_its_messages(void **sta
     publish_numbers(*state, "gone", 5);
     assert_ok(tallis_topic_retry(receive(consumer), 3600000, &test_error));
     tallis_topic_message *held = receive(consumer);
-    assert_eventually(totals_of(*state, "gone").first.retrying == 1);
+
+    /* A message that was read ahead and then given back counts as retrying too. */
+    assert_eventually(totals_of(*state, "gone").first.retrying >= 1);
     bool deleted = false;
     assert_ok(tallis_topic_group_delete(*state, "gone", "g", &deleted, &test_error));
     assert_true(deleted);
