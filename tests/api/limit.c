@@ -225,6 +225,26 @@ static void waiters_pass_at_the_rate_without_a_stampede(void **state)
     assert_in_range(stats.operations, WAITERS, 6 * WAITERS);
 }
 
+/* Room comes free faster than the waits can look at it, so each look finds some. */
+static void a_long_queue_on_a_quick_limiter_asks_little(void **state)
+{
+    enum {
+        WAITERS = 2000
+    };
+    const tallis_limit_policy *policy = POLICY(BUCKET, {.limit = 2, .period_ms = 1, .burst = 10});
+    static outcome outcomes[WAITERS];
+    for (size_t i = 0; i < WAITERS; i++)
+        assert_ok(tallis_limit_wait_async(*state, "quick", policy, 1, HOUR_MS, record, &outcomes[i],
+                                          &test_error));
+    for (size_t i = 0; i < WAITERS; i++) {
+        assert_eventually(outcomes[i].called);
+        assert_true(outcomes[i].decision.allowed);
+    }
+    tallis_stats stats = {.size = sizeof stats};
+    tallis_stats_get(*state, &stats);
+    assert_in_range(stats.operations, WAITERS, 6 * WAITERS);
+}
+
 static void a_new_wait_leaves_free_room_to_an_older_one(void **state)
 {
     (void)state;
@@ -421,6 +441,7 @@ int main(void)
         client_test(a_refund_gives_back_only_what_was_charged),
         client_test(the_largest_numbers_are_exact),
         client_test(waiters_pass_at_the_rate_without_a_stampede),
+        client_test(a_long_queue_on_a_quick_limiter_asks_little),
         cmocka_unit_test(a_new_wait_leaves_free_room_to_an_older_one),
         client_test(a_burst_of_waits_is_served_in_order),
         cmocka_unit_test(a_wait_that_is_refused_behind_others_starts_a_lockout),

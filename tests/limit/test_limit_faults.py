@@ -158,3 +158,35 @@ def test_the_documented_permissions_suffice(fresh, tallis):
         tallis("limit", verb, *words, server=url).stdout
         for verb in ("take", "take", "refund", "peek", "reset", "peek")
     ] == ["2\n", "1\n", "2\n", "2\n", "", "3\n"]
+
+
+CANCELLED_WAIT = """
+import asyncio, tallis
+
+async def main():
+    client = tallis.aio.connect()
+    limiter = client.limiter("2/1h")
+    await limiter.take("api", 2)
+    costly = asyncio.create_task(limiter.wait("api", 2))
+    cheap = asyncio.create_task(limiter.wait("api"))
+    await asyncio.to_thread(input)
+    costly.cancel()
+    await asyncio.wait([costly])
+    print("{}", flush=True)
+    print((await cheap).remaining)
+
+asyncio.run(main())
+"""
+
+
+def test_the_permit_of_a_cancelled_wait_goes_to_the_next(build, server, proxy):
+    """The costly wait tries every 2 s. One such try is granted, and its reply is held up."""
+    process = build.start("bin/python", "-c", CANCELLED_WAIT, server=proxy)
+    wait_until(lambda: server.call("GETBIT", KEY, 0), "room to be kept")
+    proxy.inject(Fault.SILENCE)
+    server.call("DEL", KEY)
+    proxy.wait_for(Fault.SILENCE)
+    proxy.stall()
+    process.ask("cancel")
+    proxy.heal()
+    assert process.finish().stdout.endswith("1\n")

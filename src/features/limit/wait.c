@@ -22,7 +22,7 @@ typedef struct permit_wait permit_wait;
 typedef struct wait_queue {
     UT_hash_handle hh;
     permit_wait *first;
-    permit_wait *hopeful; /* the waits whose peeks saw room, which those before them may use up */
+    permit_wait *hopeful; /* the waits whose first peeks saw room, which others may use up */
     int64_t room;         /* what the latest take left */
     int64_t cleared_cost; /* of the waits that are cleared */
     tl_buffer terms;
@@ -44,6 +44,8 @@ struct permit_wait {
     wait_queues *queues;
     wait_queue *queue; /* NULL until its first try */
     bool is_cleared;
+    bool has_peeked;
+    bool awaits_reply;
     permit_wait *prev;
     permit_wait *next;
     permit_wait *prev_hopeful; /* NULL unless it is among the hopeful */
@@ -110,12 +112,9 @@ static bool join_queue(permit_wait *self)
 }
 
 /* Once the cleared waits at the front have gone, clears the first and all that fit behind it. */
-static void leave_queue(tl_wait *wait)
+static void leave_queue(permit_wait *self)
 {
-    permit_wait *self = (permit_wait *)wait;
     wait_queue *queue = self->queue;
-    if (!queue)
-        return;
     bool was_first = queue->first == self;
     set_cleared(self, false);
     drop_hope(self);
@@ -130,6 +129,15 @@ static void leave_queue(tl_wait *wait)
             tl_wait_sleep(&next->wait, tl_now());
         }
     }
+}
+
+/* A wait that is cancelled during a try keeps its place until the reply has come. If that grants a
+ * permit, the refund then reaches the server before the next wait's take. */
+static void ended(tl_wait *wait)
+{
+    permit_wait *self = (permit_wait *)wait;
+    if (self->queue && !self->awaits_reply)
+        leave_queue(self);
 }
 
 /* A last try may not be put off, so it takes wherever the wait stands. */
@@ -150,6 +158,7 @@ static tl_op *attempt(tl_wait *wait)
         return NULL;
     }
     drop_hope(self);
+    self->awaits_reply = true;
     check->waiting_since_us = self->queue->first == self ? self->since_us : 0;
 
     /* A wait that sleeps until there is room is keeping to the limit, so it locks nobody out. */
@@ -191,17 +200,19 @@ static void judge_peek(permit_wait *self)
     permit_wait *first = self->queue->first;
     if (retry_time(self) > self->wait.deadline)
         self->wait.deadline = tl_now();
-    else if (self->decision.allowed)
-        DL_APPEND2(self->queue->hopeful, self, prev_hopeful, next_hopeful);
-    else
+    else if (!self->decision.allowed)
         note_refusal(self);
+    else if (!self->has_peeked)
+        DL_APPEND2(self->queue->hopeful, self, prev_hopeful, next_hopeful);
+    self->has_peeked = true;
 
     /* After a refund or a reset, the first may be asleep although there is room for it. */
     if (self->decision.remaining >= first->model->cost)
         tl_wait_sleep(&first->wait, tl_now());
 }
 
-/* The room that some waits saw is gone, so they must find out whether to go on waiting. */
+/* The room that some waits saw is gone, so they must find out whether to go on waiting. Each does
+ * so only once, since on a limiter that refills quickly every peek sees a little room. */
 static void recheck_hopeful(wait_queue *queue)
 {
     while (queue->hopeful) {
@@ -236,9 +247,11 @@ static void judge(tl_wait *wait, tl_op *op)
     permit_wait *self = (permit_wait *)wait;
     const tl_limit_check *check = (const tl_limit_check *)op;
     bool is_take = check->action == TL_LIMIT_TAKE;
+    self->awaits_reply = false;
     if (wait->has_ended) {
         if (is_take && op->status == TALLIS_OK && check->decision.allowed)
             refund(wait, check);
+        leave_queue(self);
         return;
     }
     tallis_status status = tl_limit_check_result(check, &self->decision, &self->outage);
@@ -274,7 +287,7 @@ static const tl_wait_type wait_type = {.handle.destroy = destroy,
                                        .attempt = attempt,
                                        .judge = judge,
                                        .expire = expire,
-                                       .ended = leave_queue,
+                                       .ended = ended,
                                        .notify = notify};
 
 static permit_wait *new_wait(tallis_client *client, const char *name,
