@@ -54,6 +54,7 @@ def test_a_write_whose_reply_was_lost_stays_unknown_while_the_server_is_away(bui
 def test_a_refused_resend_does_not_hide_that_the_first_copy_ran(build, fresh, proxy):
     client = warm(build, proxy)
     proxy.inject(Fault.SILENCE)
+    proxy.inject(Fault.CUT, match=b"", times=1000)  # so that no resend comes before the refusal
     client.send("add n")
     proxy.wait_for(Fault.SILENCE)
     fresh.primary().call("ACL", "SETUSER", "default", "-@scripting")

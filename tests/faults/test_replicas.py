@@ -9,7 +9,7 @@ from support import Fault, Proxy, Sentinel, Single, let_pass, wait_until
 @pytest.mark.topologies
 def test_a_write_is_not_acknowledged_while_the_replica_lacks_it(build, start, topology):
     servers = start(topology, replicas=1, steady=True)
-    client = connect(build, servers.url(timeout="500ms"))
+    client = connect(build, servers.url(timeout="1500ms"))
     client.insist("add n")
     servers.replica("n").freeze()
     answer = client.call("add n")

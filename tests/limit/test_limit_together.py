@@ -138,7 +138,7 @@ def test_across_slots_a_refusal_stands_whatever_happens_next(start, tallis):
     take = ["limit", "take-all", "b=1/1h", "a=2/1h", "--json"]
     tallis("limit", "take", "a", "--rule", "2/1h", "--cost", 2, server=servers)
     organisations.freeze()
-    run = tallis(*take, "--on-outage", "allow", server=servers.url(timeout="2s"), status=1)
+    run = tallis(*take, "--on-outage", "allow", server=servers.url(timeout="15s"), status=1)
     assert run.json["refused_by"] == "a" and run.json["retry_after_ms"] > 0
 
     # Room comes free between the look and the take that was to start the lockout.

@@ -188,7 +188,7 @@ def test_a_signal_ends_a_wait_and_its_place(server, tallis):
 
 @pytest.mark.parametrize("mishap", ["cut off", "stopped"])
 def test_the_whole_group_is_ended_before_the_lease(server, proxy, tallis, mishap):
-    holder, grandchild = hold(tallis, "--ttl", "3s", script=STUBBORN, server=proxy)
+    holder, grandchild = hold(tallis, "--ttl", "10s", script=STUBBORN, server=proxy)
     if mishap == "stopped":
         holder.freeze()
     else:

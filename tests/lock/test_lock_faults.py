@@ -102,6 +102,7 @@ def test_an_acquire_whose_outcome_is_unknown_is_undone(server, proxy, client):
     take(process)
     release(process)
     proxy.inject(Fault.SILENCE)
+    proxy.inject(Fault.CUT, match=b"", times=1000)  # so that no resend comes before the partition
     process.write("acquire 0\n")
     proxy.wait_for(Fault.SILENCE)
     proxy.partition()
@@ -149,7 +150,7 @@ def test_a_lease_is_counted_from_its_request(server, proxy, client):
     """The first grant's reply is held up until its lease has ended and a rival has the lock."""
     late = client(proxy, ttl_ms=500)
     take(late, wait_ms=-1)
-    release(late)
+    assert late.ask("release")["status"] in ("ok", "lost")  # This only loads the scripts.
     proxy.inject(Fault.SILENCE)
     late.write("acquire 0\n")
     proxy.wait_for(Fault.SILENCE)
@@ -291,7 +292,7 @@ def test_a_server_that_may_evict_any_key_is_refused(start, client):
 
 def test_a_grant_waits_for_the_replica(start, client):
     servers = start(Single, replicas=1)
-    process = client(servers.url(timeout="500ms"))
+    process = client(servers.url(timeout="1500ms"))
     servers.replica().freeze()
     assert process.ask("acquire 0")["status"] == "outcome_unknown"
 

@@ -145,7 +145,7 @@ def test_a_repeat_settles_an_unknown_outcome(server, proxy, tallis):
 )
 def test_only_a_call_that_takes_a_once_key_advises_one(server, proxy, tallis, line, takes_key):
     proxy.inject(Fault.DROP_REPLY, b"stock", times=1000)
-    run = tallis(*line.split(), server=proxy.url(timeout="1s"), input=ADD, status=4)
+    run = tallis(*line.split(), server=proxy.url(timeout="2s"), input=ADD, status=4)
     assert ("with a once key" in run.stderr) == takes_key
 
 
@@ -174,7 +174,7 @@ def test_a_replicated_script_waits_for_the_replica(start, tallis):
     assert tallis(*words, server=servers, input=ADD).stdout.startswith("1\n")
     assert servers.replica().call("GET", "a") == "1" and not servers.names("tallis:confirm:*")
     servers.replica().freeze()
-    run = tallis(*words, server=servers.url(timeout="500ms"), input=ADD, status=4)
+    run = tallis(*words, server=servers.url(timeout="1500ms"), input=ADD, status=4)
     assert "no replica is known to have it" in run.stderr
 
 

@@ -5,12 +5,12 @@ import signal
 
 import pytest
 
-from support import wait_until
+from support import ROOT, wait_until
 from support.manual import recipe
 from support.web import assert_admits_exactly, get
 
 WSGI = """
-import os, tallis, tallis.wsgi
+import os, sanitized_forks, tallis, tallis.wsgi
 
 client = tallis.connect()
 client.counter("starts").add()  # so that the workers inherit an open connection
@@ -74,7 +74,7 @@ def serve(build, server, proxy, tmp_path):
             "site_app:app",
             server=proxy,
             cwd=tmp_path,
-            env={"HOME": tmp_path},
+            env={"HOME": tmp_path, "PYTHONPATH": ROOT / "tests/python/programs"},
         )
 
         def address():

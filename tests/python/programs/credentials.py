@@ -5,6 +5,8 @@ import os
 import sys
 from pathlib import Path
 
+import sanitized_forks  # noqa: F401
+
 import tallis
 
 path = Path(sys.argv[1])

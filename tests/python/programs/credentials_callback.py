@@ -6,6 +6,8 @@ import threading
 import time
 from pathlib import Path
 
+import sanitized_forks  # noqa: F401
+
 import tallis
 
 path = Path(sys.argv[1])

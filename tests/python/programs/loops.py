@@ -303,7 +303,7 @@ async def stalled():
     log = tempfile.NamedTemporaryFile(buffering=0)
     log.write(b'1.2.3.4 - - [01/Jun/2015:10:05:03 +0000] "GET / HTTP/1.1" 200 5\n')
     importing = asyncio.create_task(importer.visits("shop").import_logs(log.name, follow=True))
-    await asyncio.sleep(0.05)
+    await until_async(lambda: asyncio.sleep(0, importer.stats().operations))
     tasks.append(asyncio.create_task(importer.close()))
     with raises(tallis.TimedOut):
         await workers.drain(wait=0.01)

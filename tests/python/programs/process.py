@@ -13,25 +13,11 @@ import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
+import sanitized_forks  # noqa: F401
 from checks import Blocking, connect, main, raises, say, until
 
 import tallis
-
-
-def other_threads_sleep():
-    for thread in Path("/proc/self/task").iterdir():
-        with contextlib.suppress(OSError):  # It has ended.
-            state = (thread / "stat").read_text().rpartition(")")[2].split()[0]
-            if state != "S" and int(thread.name) != threading.get_native_id():
-                return False
-    return True
-
-
-# A child hangs if it is forked while another thread holds a lock of a sanitizer's allocator.
-if "san.so" in os.environ.get("LD_PRELOAD", ""):
-    os.register_at_fork(before=lambda: until(other_threads_sleep))
 
 
 def in_child(function):
