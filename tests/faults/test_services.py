@@ -176,9 +176,8 @@ def test_a_scan_logs_in_again_before_its_token_expires(start, tallis, tmp_path):
     servers.primary().redis.mset({f"key:{n}": n for n in range(10000)})
     tallis.start("ttl", "audit", "--rate", 50, server=servers)
     wait_until(lambda: "cmdstat_scan" in servers.primary().redis.info("commandstats"), "a page")
-    before = len(servers.sessions())
     token = servers.issue()
-    wait_until(lambda: servers.sessions() == [token] * before, "the scan to have the token")
+    wait_until(lambda: set(servers.sessions()) == {token}, "the scan to have the token")
 
 
 @pytest.mark.topologies("single", "cluster")

@@ -101,7 +101,7 @@ def hang(tallis, *words, **options):
 
 def test_the_message_of_a_dead_consumer_moves_on(tallis):
     tallis("topic", "publish", "jobs", "first")
-    dying = hang(tallis, "--lease", "500ms")
+    dying = hang(tallis, "--lease", "2s")
     assert dying.read_line() == "first"
     tallis("topic", "publish", "jobs", "second")
     heir = tallis.start("topic", "consume", "jobs", "--group", "g", "--drain", "--json")

@@ -11,7 +11,9 @@ def test_only_what_is_idle_is_deleted(server, tallis):
     for name in ("old", "read", "written"):
         server.call("SET", name, "value")
     server.call("SET", "timed", "value", "EX", 3600)
-    wait_until(lambda: idle(server, "timed") >= 6)
+    # The time that the snapshot for a replica took, in whole seconds, does not count as idle.
+    took = max(server.primary("old").redis.info()["rdb_last_bgsave_time_sec"], 0)
+    wait_until(lambda: min(idle(server, "old"), idle(server, "timed")) >= 6 + took)
     server.call("GET", "read")
     server.call("SET", "written", "again")
     # Before Redis 8 this takes the idle time of the server's one 7351, which nothing has used.

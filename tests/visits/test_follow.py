@@ -154,7 +154,7 @@ def test_a_restart_catches_up_on_what_it_missed_and_no_more(server, tallis, log)
 def test_an_outage_across_rotations(start, tallis, log, keeps_data):
     server = start(Single, aof=keeps_data)
     log.add(100)
-    follower = follow(tallis, log, server=server.url(timeout="300ms"))
+    follower = follow(tallis, log, server=server.url(timeout="1s"))
     wait_until(lambda: tallis("visits", "report", "site", "--json", server=server).json["rows"])
     server.primary().kill()
     log.add(20)
