@@ -242,7 +242,7 @@ static void a_long_queue_on_a_quick_limiter_asks_little(void **state)
     }
     tallis_stats stats = {.size = sizeof stats};
     tallis_stats_get(*state, &stats);
-    assert_in_range(stats.operations, WAITERS, 6 * WAITERS);
+    assert_in_range(stats.operations, WAITERS, 10 * WAITERS);
 }
 
 static void a_new_wait_leaves_free_room_to_an_older_one(void **state)

@@ -190,3 +190,35 @@ def test_the_permit_of_a_cancelled_wait_goes_to_the_next(build, server, proxy):
     process.ask("cancel")
     proxy.heal()
     assert process.finish().stdout.endswith("1\n")
+
+
+def test_a_wait_passes_once_the_room_kept_for_a_dead_one_is_free(server, tallis):
+    take = ["limit", "take", "api", "--rule", "10/1h"]
+    tallis(*take, "--cost", 5)
+    costly = tallis.start(*take, "--cost", 10, "--wait", "1d")
+    wait_until(lambda: server.call("GETBIT", KEY, 0), "room to be kept")
+    costly.kill()
+    assert tallis(*take, "--wait", "1d", "--json").json["remaining"] == 4
+
+
+OLDER_WAITS = """
+import asyncio, sys, tallis
+
+async def main():
+    mine, theirs = (tallis.aio.connect(url).limiter("400/1s", algorithm="fixed")
+                    for url in sys.argv[1:])
+    await mine.take("api", 400)
+    older = asyncio.gather(*(mine.wait("api") for _ in range(400)))
+    await asyncio.sleep(0)
+    await mine.peek("api")
+    await asyncio.gather(older, theirs.wait("api", 400))
+
+asyncio.run(main())
+"""
+
+
+def test_room_kept_for_a_younger_wait_holds_up_none_of_a_queue(build, server, proxy):
+    """If only the first in the queue could pass it, 400 waits would outlast the test's patience."""
+    proxy.latency = 0.2  # so that the costly wait comes second in each window
+    urls = [route.url(timeout="30s") for route in (server, proxy)]
+    build.run("bin/python", "-c", OLDER_WAITS, *urls)

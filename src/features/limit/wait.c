@@ -1,7 +1,8 @@
 /* Takes that wait for room. Those with the same name and rules stand in a queue from their start.
  * A wait takes when it is the first, or when it is *cleared*: the latest take left room for it and
  * for all before it. Any other only peeks, to learn whether there can be room in time, and then
- * sleeps. So none overtakes another, and a permit costs about three calls however many are waiting.
+ * sleeps. So no wait takes an older one's room, and a permit costs about three calls however many
+ * are waiting.
  *
  * When the first asks again, it also asks the server to keep room for it. Otherwise cheaper calls
  * would take each bit of room as it came free. */
@@ -46,6 +47,7 @@ struct permit_wait {
     bool is_cleared;
     bool has_peeked;
     bool awaits_reply;
+    tl_time asked_at;
     permit_wait *prev;
     permit_wait *next;
     permit_wait *prev_hopeful; /* NULL unless it is among the hopeful */
@@ -131,8 +133,8 @@ static void leave_queue(permit_wait *self)
     }
 }
 
-/* A wait that is cancelled during a try keeps its place until the reply has come. If that grants a
- * permit, the refund then reaches the server before the next wait's take. */
+/* A wait that is cancelled during a try keeps its place until any permit has been given back, so
+ * that the next wait finds it there. */
 static void ended(tl_wait *wait)
 {
     permit_wait *self = (permit_wait *)wait;
@@ -159,7 +161,8 @@ static tl_op *attempt(tl_wait *wait)
     }
     drop_hope(self);
     self->awaits_reply = true;
-    check->waiting_since_us = self->queue->first == self ? self->since_us : 0;
+    self->asked_at = tl_now();
+    check->waiting_since_us = self->queue->first == self || self->is_cleared ? self->since_us : 0;
 
     /* A wait that sleeps until there is room is keeping to the limit, so it locks nobody out. */
     if (self->since_us > 0)
@@ -169,18 +172,22 @@ static tl_op *attempt(tl_wait *wait)
 
 static void finish_refund(tl_handle *handle, tl_op *refund)
 {
-    (void)handle;
     (void)refund;
+    leave_queue((permit_wait *)handle);
 }
 
-/* Gives back a permit that was granted after its wait was cancelled. */
-static void refund(tl_wait *wait, const tl_limit_check *take)
+/* Takes the reply to a cancelled wait's try, and gives back any permit before the wait leaves. */
+static void judge_cancelled(permit_wait *self, const tl_limit_check *check)
 {
-    tl_limit_check *check = tl_limit_check_copy(take, TL_LIMIT_REFUND);
-    if (!check)
+    bool was_granted =
+        check->action == TL_LIMIT_TAKE && check->op.status == TALLIS_OK && check->decision.allowed;
+    tl_limit_check *refund = was_granted ? tl_limit_check_copy(check, TL_LIMIT_REFUND) : NULL;
+    if (!refund) {
+        leave_queue(self);
         return;
-    check->taken_at_us = take->decision.decided_at_us;
-    tl_handle_launch(&wait->handle, &check->op, finish_refund);
+    }
+    refund->taken_at_us = check->decision.decided_at_us;
+    tl_handle_launch(&self->wait.handle, &refund->op, finish_refund);
 }
 
 static tl_time retry_time(const permit_wait *self)
@@ -221,11 +228,27 @@ static void recheck_hopeful(wait_queue *queue)
     }
 }
 
+/* The room that the next take will find. A bucket gains some during the round trip. */
+static int64_t room_after(const permit_wait *self)
+{
+    int64_t remaining = self->decision.remaining;
+    if (self->model->algorithm != TALLIS_LIMIT_BUCKET || !self->decision.allowed)
+        return remaining;
+    const tallis_limit_rule *rules = tl_op_extra(&self->model->op);
+    double elapsed_ms = (double)(tl_now() - self->asked_at) / TL_MS;
+    double room = TALLIS_LIMIT_MAX;
+    for (size_t i = 0; i < self->model->rule_count; i++) {
+        double gained = elapsed_ms * (double)rules[i].limit / (double)rules[i].period_ms;
+        room = TL_MIN(room, TL_MIN((double)remaining + gained, (double)rules[i].burst));
+    }
+    return (int64_t)room;
+}
+
 /* A refusal ends the wait as soon as it is clear that there will be no room in time. */
 static void judge_take(permit_wait *self, const tl_limit_check *take)
 {
     bool is_first = self->queue->first == self;
-    self->queue->room = self->decision.remaining;
+    self->queue->room = room_after(self);
     if (is_first && !self->decision.allowed)
         recheck_hopeful(self->queue);
 
@@ -249,9 +272,7 @@ static void judge(tl_wait *wait, tl_op *op)
     bool is_take = check->action == TL_LIMIT_TAKE;
     self->awaits_reply = false;
     if (wait->has_ended) {
-        if (is_take && op->status == TALLIS_OK && check->decision.allowed)
-            refund(wait, check);
-        leave_queue(self);
+        judge_cancelled(self, check);
         return;
     }
     tallis_status status = tl_limit_check_result(check, &self->decision, &self->outage);

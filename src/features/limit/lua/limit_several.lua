@@ -147,6 +147,11 @@ return function(rule_at, now, admit)
             local is_own = i <= #call.rules
             local entry, room, life, before, wait, write =
                 rule.step(rule, rule.entry, now, is_own and call.cost + kept or 0, agreed)
+            if is_own and kept > 0 then
+                -- The wait that the room is kept for may be gone, and its reservation then lapses.
+                local alone = select(5, rule.step(rule, rule.entry, now, call.cost, agreed))
+                wait = math.max(alone, math.min(wait, extras.reservation.expiry - now))
+            end
             if is_own then
                 result = struct.pack("<c0dddd", result, was_locked and 0 or room - kept,
                     math.max(wait, least_wait), before, life)
