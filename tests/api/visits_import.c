@@ -12,6 +12,7 @@
 
 enum {
     LOGS = 4,
+    MANY_LOGS = 80,
     DAYS = 5,
     LINE_ROOM = 100,
     READERS = 3,
@@ -55,17 +56,17 @@ static size_t write_line(char *out, size_t client, int64_t time_s)
 }
 
 /* Every log starts with some of one series of lines, and then goes its own way. */
-static void make_log(trial *run, size_t index, size_t shared, size_t own)
+static log_text make_log(trial *run, size_t index, size_t shared, size_t own)
 {
-    log_text *log = &run->logs[index];
-    log->text = test_alloc(shared + own, LINE_ROOM);
+    log_text log = {test_alloc(shared + own, LINE_ROOM), 0};
     for (size_t i = 0; i < shared + own; i++) {
         size_t source = i < shared ? 0 : 1 + index;
         uint64_t seed = (i / 3 * 8 + source) * 7919 + 1;
         int64_t offset_s = (int64_t)(test_random(&seed) >> 16) % (DAYS * 86400);
-        log->size += write_line(log->text + log->size, source, MAY_17_S + offset_s);
+        log.size += write_line(log.text + log.size, source, MAY_17_S + offset_s);
         run->views[offset_s / 86400]++;
     }
+    return log;
 }
 
 static void start(trial *run, reader *one, const log_text *log, size_t end)
@@ -97,6 +98,13 @@ static void step(trial *run, reader *one)
     }
 }
 
+static void read_whole(trial *run, const log_text *log)
+{
+    reader whole;
+    for (start(run, &whole, log, log->size); whole.import;)
+        step(run, &whole);
+}
+
 static void read_at_random(trial *run)
 {
     reader readers[READERS] = {0};
@@ -107,15 +115,25 @@ static void read_at_random(trial *run)
             start(run, one, log, 1 + below(run, log->size));
         step(run, one);
     }
-    for (size_t i = 0; i < LOGS; i++) {
-        reader whole;
-        for (start(run, &whole, &run->logs[i], run->logs[i].size); whole.import;)
-            step(run, &whole);
-    }
+    for (size_t i = 0; i < LOGS; i++)
+        read_whole(run, &run->logs[i]);
     for (size_t i = 0; i < READERS; i++) {
         while (readers[i].import)
             step(run, &readers[i]);
     }
+}
+
+/* Each log has a visitor of its own, and the lines that they share have one more. */
+static void assert_each_line_counted(const trial *run, size_t logs)
+{
+    tallis_visits_report *report = NULL;
+    assert_ok(tallis_visits_report_get(run->client, run->site, NULL, &report, &test_error));
+    assert_int_equal(report->count, DAYS);
+    for (size_t day = 0; day < report->count; day++)
+        assert_int_equal(report->rows[day].views, run->views[day]);
+    assert_int_equal(report->views, run->counted);
+    assert_in_range(report->visitors, logs, logs + 1);
+    tallis_visits_report_free(report);
 }
 
 static void each_log_counts_once(void **state)
@@ -125,20 +143,29 @@ static void each_log_counts_once(void **state)
         snprintf(run.site, sizeof run.site, "trial}%zu", i);
         size_t most_shared = i % 3 == 0 ? 3 : i % 3 == 1 ? 60 : 3000;
         for (size_t j = 0; j < LOGS; j++)
-            make_log(&run, j, below(&run, most_shared), 1 + most_shared / 100 + below(&run, 50));
+            run.logs[j] = make_log(&run, j, below(&run, most_shared),
+                                   1 + most_shared / 100 + below(&run, 50));
         read_at_random(&run);
-
-        tallis_visits_report *report = NULL;
-        assert_ok(tallis_visits_report_get(*state, run.site, NULL, &report, &test_error));
-        assert_int_equal(report->count, DAYS);
-        for (size_t day = 0; day < report->count; day++)
-            assert_int_equal(report->rows[day].views, run.views[day]);
-        assert_int_equal(report->views, run.counted);
-        assert_in_range(report->visitors, LOGS, LOGS + 1);
-        tallis_visits_report_free(report);
+        assert_each_line_counted(&run, LOGS);
         for (size_t j = 0; j < LOGS; j++)
             free(run.logs[j].text);
     }
+}
+
+/* An import weighs each of the logs that start as its input does, however many they are. */
+static void many_logs_that_start_alike_count_once_each(void **state)
+{
+    trial run = {.client = *state, .site = "alike", .seed = 1};
+    log_text logs[MANY_LOGS];
+    for (size_t i = 0; i < MANY_LOGS; i++)
+        logs[i] = make_log(&run, i, below(&run, 60), 1 + below(&run, 50));
+    for (size_t round = 0; round < 2; round++) {
+        for (size_t i = 0; i < MANY_LOGS; i++)
+            read_whole(&run, &logs[i]);
+    }
+    assert_each_line_counted(&run, MANY_LOGS);
+    for (size_t i = 0; i < MANY_LOGS; i++)
+        free(logs[i].text);
 }
 
 /* Hosts whose logs have lines in the same seconds, and a little out of order. */
@@ -230,9 +257,7 @@ static void each_line_counts_once_whatever_pieces_it_comes_in(void **state)
                          (size_t)run.counted, (size_t)given_lines(hosts));
         }
         for (size_t j = 0; j < 2; j++) {
-            reader whole;
-            for (start(&run, &whole, &hosts[j].log, hosts[j].log.size); whole.import;)
-                step(&run, &whole);
+            read_whole(&run, &hosts[j].log);
             free(hosts[j].log.text);
             free(hosts[j].starts);
             free(hosts[j].was_given);
@@ -361,6 +386,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         client_test(each_log_counts_once),
+        client_test(many_logs_that_start_alike_count_once_each),
         client_test(closing_in_mid_write_leaves_the_rest_for_later),
         client_test(each_line_counts_once_whatever_pieces_it_comes_in),
         client_test(an_import_outlives_its_client),

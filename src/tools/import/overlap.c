@@ -16,12 +16,12 @@
 #include "tools/import/import.h"
 
 #include <stdlib.h>
+#include <uthash.h>
 
 enum {
-    COPIED_REQUESTS = 12,  /* different ones in scattered lines, which monitors do not explain */
-    CANDIDATES_MAX = 256,  /* samples to look at for one line */
-    TRIES_IN_LOG_MAX = 16, /* of them, to follow in one log */
-    REJECTIONS = 256,
+    COPIED_REQUESTS = 12,    /* different ones in scattered lines, which monitors do not explain */
+    CANDIDATES_MAX = 256,    /* samples to look at for one line */
+    TRIES_IN_LOG_MAX = 16,   /* of them, to follow in one log */
     MANY_SAMPLES = 8,        /* seldom agree by chance, unless they are a monitor's */
     COPIED_LINES_KEPT = 256, /* stay in the window, to show that a scattered copy goes on */
     REBUILT_SAMPLES = 256,   /* a table of so few is cheaper to build again than to keep */
@@ -46,20 +46,23 @@ typedef struct hour_samples {
     } * links;
 } hour_samples;
 
+/* A log's latest match that was not believed. Its lines may not start another match in that log,
+ * since a part of it could pass for a piece that was spliced in. */
+typedef struct rejection {
+    UT_hash_handle hh;
+    uint32_t log;
+    size_t end; /* after its last stored line */
+} rejection;
+
 typedef struct search {
     const tl_window *window;
     const tl_hour_record *records;
     hour_samples *hours;
     tl_plan *plan;
-    bool seeks_repeats; /* so the unused samples are those of the input's own earlier lines */
-    bool has_seam;      /* a match that was believed is contradicted */
-    bool has_doubt;     /* one that was not may have been right */
-
-    /* So that a rejected match is not followed again from each of its lines. */
-    struct rejection {
-        uint32_t log;
-        size_t end;
-    } rejections[REJECTIONS];
+    bool seeks_repeats;    /* so the unused samples are those of the input's own earlier lines */
+    bool has_seam;         /* a match that was believed is contradicted */
+    bool has_doubt;        /* one that was not may have been right */
+    rejection *rejections; /* by log */
 } search;
 
 /* Lines are numbered within the window here. */
@@ -366,6 +369,44 @@ static bool next_candidate(search *s, candidates *list)
     return false;
 }
 
+/* Rejected matches */
+
+static rejection *find_rejection(const search *s, uint32_t log)
+{
+    rejection *found = NULL;
+    HASH_FIND(hh, s->rejections, &log, sizeof log, found);
+    return found;
+}
+
+static void reject(search *s, const match *found)
+{
+    rejection *latest = find_rejection(s, found->log);
+    if (latest) {
+        latest->end = found->stored_end;
+        return;
+    }
+    latest = malloc(sizeof *latest);
+    if (latest) {
+        *latest = (rejection){.log = found->log, .end = found->stored_end};
+        HASH_ADD(hh, s->rejections, log, sizeof latest->log, latest);
+    }
+    if (!latest || !latest->hh.tbl) {
+        free(latest);
+        s->plan->failed = true;
+    }
+}
+
+static void forget_rejections(search *s)
+{
+    rejection *next = s->rejections;
+    HASH_CLEAR(hh, s->rejections);
+    while (next) {
+        rejection *old = next;
+        next = old->hh.next;
+        free(old);
+    }
+}
+
 /* Choosing among matches */
 
 static bool is_contradicted(const search *s, const match *found)
@@ -432,7 +473,7 @@ static void consider(search *s, const match *found, match *best)
         return;
     }
     s->has_doubt |= found->samples >= MANY_SAMPLES || !is_contradicted(s, found);
-    s->rejections[found->log % REJECTIONS] = (struct rejection){found->log, found->stored_end};
+    reject(s, found);
 
     /* More lines may yet make it distinctive. */
     if (tl_window_may_wait(s->window, found->start, found->stored_end))
@@ -473,8 +514,8 @@ static match best_match(search *s, const tl_run *run, size_t line)
             longest = (match){.log = log};
             tries = 0;
         }
-        const struct rejection *rejection = &s->rejections[log % REJECTIONS];
-        if ((rejection->log == log && rejection->end > line) || tries++ >= TRIES_IN_LOG_MAX)
+        const rejection *rejected = find_rejection(s, log);
+        if ((rejected && rejected->end > line) || tries++ >= TRIES_IN_LOG_MAX)
             continue;
         match found = match_at(s, run, line, list.segment, list.index);
         if (found.stored > longest.stored)
@@ -668,7 +709,7 @@ static tallis_status find_far_repeats(search *s, size_t record_count, tallis_err
         set_past_used(window, &s->records[i], end, false, hour);
     }
     s->seeks_repeats = true;
-    memset(s->rejections, 0, sizeof s->rejections);
+    forget_rejections(s);
     return find_matches(s, &window->far_repeat, error);
 }
 
@@ -695,5 +736,6 @@ tallis_status tl_overlap_find(const tl_window *window, const tl_hour_record *rec
         drop_table(&s.hours[i]);
     }
     free(s.hours);
+    forget_rejections(&s);
     return status;
 }
