@@ -302,7 +302,25 @@ static void a_wait_that_is_refused_behind_others_starts_a_lockout(void **state)
     test_close(client);
 }
 
-static void a_waiter_behind_others_keeps_its_own_deadline(void **state)
+/* The last wait outlasts the first, and learns nothing of how long the second will take. */
+static void a_wait_behind_others_ends_by_its_own_deadline(void **state)
+{
+    (void)state;
+    tallis_client *client = test_open(NULL);
+    const tallis_limit_policy *policy =
+        POLICY(BUCKET, {.limit = 1, .period_ms = 50, .burst = 99999});
+    static outcome brief;
+    static outcome patient;
+    take(client, "long", policy, 99999);
+    assert_ok(tallis_limit_wait_async(client, "long", policy, 2, YEAR_MS, record, &brief, NULL));
+    assert_ok(
+        tallis_limit_wait_async(client, "long", policy, 99999, YEAR_MS, record, &patient, NULL));
+    assert_ok(tallis_limit_wait(client, "long", policy, 2, 400, NULL, &test_error));
+    test_close(client);
+    assert_int_equal(patient.status, TALLIS_CANCELLED);
+}
+
+static void a_hopeless_wait_behind_others_is_refused_at_once(void **state)
 {
     (void)state;
     tallis_client *client = test_open("queue=2");
@@ -314,9 +332,9 @@ static void a_waiter_behind_others_keeps_its_own_deadline(void **state)
     assert_ok(tallis_limit_wait_async(client, "slow", policy, 99999, YEAR_MS, record, &patient,
                                       &test_error));
 
-    /* The room that comes free is kept for the first, so this ends refused, by its own deadline. */
+    /* The room that comes free is kept for the first, which needs more than an hour. */
     assert_eventually(witness_int("GETBIT %s 0", test_key("tallis:limit:slow")) == 1);
-    assert_ok(tallis_limit_wait(client, "slow", policy, 4, 300, &decision, &test_error));
+    assert_ok(tallis_limit_wait(client, "slow", policy, 4, HOUR_MS, &decision, &test_error));
     assert_false(decision.allowed);
     assert_ok(tallis_limit_wait(client, "slow", policy, 99999, HOUR_MS, &decision, &test_error));
     assert_false(decision.allowed);
@@ -445,7 +463,8 @@ int main(void)
         cmocka_unit_test(a_new_wait_leaves_free_room_to_an_older_one),
         client_test(a_burst_of_waits_is_served_in_order),
         cmocka_unit_test(a_wait_that_is_refused_behind_others_starts_a_lockout),
-        cmocka_unit_test(a_waiter_behind_others_keeps_its_own_deadline),
+        cmocka_unit_test(a_wait_behind_others_ends_by_its_own_deadline),
+        cmocka_unit_test(a_hopeless_wait_behind_others_is_refused_at_once),
         client_test(a_flush_does_not_wait_for_a_blocked_thread),
         cmocka_unit_test(an_outage_follows_the_policy),
         client_test(bad_arguments_are_refused),

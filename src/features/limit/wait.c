@@ -25,6 +25,7 @@ typedef struct wait_queue {
     permit_wait *first;
     permit_wait *hopeful; /* the waits whose first peeks saw room, which others may use up */
     int64_t room;         /* what the latest take left */
+    int64_t likely_room;  /* and what the next will probably find */
     int64_t cleared_cost; /* of the waits that are cleared */
     tl_buffer terms;
 } wait_queue;
@@ -48,6 +49,7 @@ struct permit_wait {
     bool has_peeked;
     bool awaits_reply;
     tl_time asked_at;
+    tl_time room_at; /* when the room that is kept for it will be there, or 0 */
     permit_wait *prev;
     permit_wait *next;
     permit_wait *prev_hopeful; /* NULL unless it is among the hopeful */
@@ -89,9 +91,14 @@ static void set_cleared(permit_wait *self, bool is_cleared)
     self->is_cleared = is_cleared;
 }
 
+/* If room that was only likely is not there, a cheaper wait could pass while the one before it is
+ * refused. So such a wait does not count on it. */
 static bool fits(const permit_wait *self)
 {
-    return self->queue->cleared_cost + self->model->cost <= self->queue->room;
+    const wait_queue *queue = self->queue;
+    bool is_cheaper = self->model->cost < self->prev->model->cost;
+    return queue->cleared_cost + self->model->cost <=
+           (is_cheaper ? queue->room : queue->likely_room);
 }
 
 static void drop_hope(permit_wait *self)
@@ -163,6 +170,7 @@ static tl_op *attempt(tl_wait *wait)
     self->awaits_reply = true;
     self->asked_at = tl_now();
     check->waiting_since_us = self->queue->first == self || self->is_cleared ? self->since_us : 0;
+    check->reserves = self->queue->first == self && self->since_us > 0;
 
     /* A wait that sleeps until there is room is keeping to the limit, so it locks nobody out. */
     if (self->since_us > 0)
@@ -201,11 +209,14 @@ static void note_refusal(permit_wait *self)
         self->since_us = self->decision.decided_at_us;
 }
 
-/* A peek never gives the wait its result. If there will be no room in time, a last take does. */
+/* A peek never gives the wait its result. If there will be no room in time, a last take does. The
+ * server expects kept room to lapse soon, but here it is known that the first still waits for it.
+ */
 static void judge_peek(permit_wait *self)
 {
     permit_wait *first = self->queue->first;
-    if (retry_time(self) > self->wait.deadline)
+    tl_time turn_at = self->decision.allowed ? 0 : first->room_at;
+    if (TL_MAX(retry_time(self), turn_at) > self->wait.deadline)
         self->wait.deadline = tl_now();
     else if (!self->decision.allowed)
         note_refusal(self);
@@ -228,7 +239,7 @@ static void recheck_hopeful(wait_queue *queue)
     }
 }
 
-/* The room that the next take will find. A bucket gains some during the round trip. */
+/* The room that the next take is likely to find. A bucket gains some during the round trip. */
 static int64_t room_after(const permit_wait *self)
 {
     int64_t remaining = self->decision.remaining;
@@ -248,7 +259,8 @@ static int64_t room_after(const permit_wait *self)
 static void judge_take(permit_wait *self, const tl_limit_check *take)
 {
     bool is_first = self->queue->first == self;
-    self->queue->room = room_after(self);
+    self->queue->room = self->decision.remaining;
+    self->queue->likely_room = room_after(self);
     if (is_first && !self->decision.allowed)
         recheck_hopeful(self->queue);
 
@@ -259,8 +271,9 @@ static void judge_take(permit_wait *self, const tl_limit_check *take)
     }
     note_refusal(self);
     set_cleared(self, false);
+    self->room_at = take->reserves ? retry_at : 0;
     if (self->model->cost > 1)
-        retry_at = take->waiting_since_us ? TL_MIN(retry_at, tl_now() + RESERVATION_RENEWAL) : 0;
+        retry_at = take->reserves ? TL_MIN(retry_at, tl_now() + RESERVATION_RENEWAL) : 0;
     if (is_first)
         tl_wait_sleep(&self->wait, retry_at);
 }

@@ -19,7 +19,7 @@ bool tl_limit_terms_equal(const tl_limit_check *one, const tl_limit_check *other
     return one->action == other->action && one->action != TL_LIMIT_REFUND &&
            one->cost == other->cost && one->algorithm == other->algorithm &&
            one->zone == other->zone && one->lockout_ms == other->lockout_ms &&
-           one->waiting_since_us == other->waiting_since_us &&
+           one->waiting_since_us == other->waiting_since_us && one->reserves == other->reserves &&
            one->rule_count == other->rule_count &&
            memcmp(rules_of(one), rules_of(other), one->rule_count * sizeof *rules_of(one)) == 0;
 }
@@ -80,7 +80,7 @@ void tl_limit_put_terms(const tl_limit_check *check, size_t calls, tl_request *r
     tl_pack_bytes_header(args, (1 + has_options + check->rule_count) * RECORD_SIZE);
     put_record(args, check->action, check->cost, (int64_t)calls, check->taken_at_us);
     if (has_options)
-        put_record(args, 0, check->lockout_ms * 1000, check->waiting_since_us, 0);
+        put_record(args, 0, check->lockout_ms * 1000, check->waiting_since_us, check->reserves);
     for (size_t i = 0; i < check->rule_count; i++) {
         const tallis_limit_rule *rule = &rules_of(check)[i];
         int64_t extra = check->zone

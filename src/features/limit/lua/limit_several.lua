@@ -95,10 +95,17 @@ return function(rule_at, now, admit)
         end
     end
 
-    -- The room that is kept for a wait which is older than this call.
+    -- Waits may begin together. Only the first of a client's queue reserves, so that one owns it.
+    local function owns(call, reservation)
+        return call.reserves and reservation and reservation.since == call.since
+    end
+
+    -- The room that is kept for another wait, unless this call has waited longer.
     local function kept_from(call, reservation)
-        local is_older = reservation and (call.since == 0 or reservation.since < call.since)
-        return is_older and reservation.amount or 0
+        if not reservation or owns(call, reservation) then
+            return 0
+        end
+        return call.since > 0 and call.since < reservation.since and 0 or reservation.amount
     end
 
     -- How much the calls take: what all of their own rules, which come first, have room for.
@@ -120,10 +127,10 @@ return function(rule_at, now, admit)
         local is_refused, reservation = amount < call.cost * call.calls, extras.reservation
         if is_refused and call.lockout > 0 and kept == 0 then
             extras.locked_until = now + call.lockout
-        elseif is_refused and call.since > 0 and kept == 0 then
+        elseif is_refused and call.reserves and kept == 0 then
             extras.reservation =
                 { amount = call.cost, since = call.since, expiry = now + RESERVATION_LIFE }
-        elseif not is_refused and reservation and reservation.since == call.since then
+        elseif not is_refused and owns(call, reservation) then
             extras.reservation = nil
         else
             return false
@@ -163,12 +170,15 @@ return function(rule_at, now, admit)
         return result, entries, changed, amount
     end
 
-    -- After the head may come options: a 0, the lockout, and when the caller began to wait.
+    -- After the head may come options: a 0, the lockout, when the caller began to wait, and 1 if
+    -- it asks for room to be kept.
     local function parse(terms)
         local call, at = { rules = {}, lockout = 0, since = 0 }, RECORD_SIZE + 1
         call.action, call.cost, call.calls, call.taken_at = struct.unpack("<Bddd", terms)
         if string.byte(terms, at) == 0 then
-            call.lockout, call.since = struct.unpack("<dd", terms, at + 1)
+            local reserves
+            call.lockout, call.since, reserves = struct.unpack("<ddd", terms, at + 1)
+            call.reserves = reserves == 1
             at = at + RECORD_SIZE
         end
         for rule_start = at, #terms, RECORD_SIZE do
