@@ -168,6 +168,20 @@ static void many_logs_that_start_alike_count_once_each(void **state)
         free(logs[i].text);
 }
 
+static void a_half_written_line_starts_no_match_among_shared_lines(void **state)
+{
+    trial run = {.client = *state, .site = "half", .seed = 1};
+    log_text first = make_log(&run, 0, 28, 20);
+    log_text second = make_log(&run, 1, 28, 2);
+    size_t line_size = strcspn(first.text, "\n") + 1;
+    read_whole(&run, &(log_text){first.text, 7 * line_size - 2});
+    read_whole(&run, &first);
+    read_whole(&run, &second);
+    assert_each_line_counted(&run, 2);
+    free(first.text);
+    free(second.text);
+}
+
 /* Hosts whose logs have lines in the same seconds, and a little out of order. */
 typedef struct host_log {
     log_text log;
@@ -387,6 +401,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         client_test(each_log_counts_once),
         client_test(many_logs_that_start_alike_count_once_each),
+        client_test(a_half_written_line_starts_no_match_among_shared_lines),
         client_test(closing_in_mid_write_leaves_the_rest_for_later),
         client_test(each_line_counts_once_whatever_pieces_it_comes_in),
         client_test(an_import_outlives_its_client),

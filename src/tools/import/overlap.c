@@ -30,6 +30,7 @@ enum {
 typedef struct rejection {
     UT_hash_handle hh;
     uint32_t log;
+    int64_t offset;
     size_t end; /* after its last stored line */
 } rejection;
 
@@ -54,18 +55,25 @@ static void reject(search *s, const tl_match *found)
 {
     rejection *latest = find_rejection(s, found->log);
     if (latest) {
+        latest->offset = found->offset;
         latest->end = found->stored_end;
         return;
     }
     latest = malloc(sizeof *latest);
     if (latest) {
-        *latest = (rejection){.log = found->log, .end = found->stored_end};
+        *latest = (rejection){.log = found->log, .offset = found->offset, .end = found->stored_end};
         HASH_ADD(hh, s->rejections, log, sizeof latest->log, latest);
     }
     if (!latest || !latest->hh.tbl) {
         free(latest);
         s->of.plan->failed = true;
     }
+}
+
+static bool is_part_of_rejected(const search *s, const tl_match *found)
+{
+    const rejection *latest = find_rejection(s, found->log);
+    return latest && latest->offset == found->offset && latest->end > found->start;
 }
 
 static void forget_rejections(search *s)
@@ -169,7 +177,8 @@ static void consider_open_lines(search *s, const tl_run *run, size_t line, tl_ma
             tl_fingerprints_agree(tl_sample(segment, index), s->of.window->fingerprints[line],
                                   true)) {
             tl_match found = tl_match_at(&s->of, run, line, segment, index);
-            consider(s, &found, best);
+            if (!is_part_of_rejected(s, &found))
+                consider(s, &found, best);
         }
     }
 }
