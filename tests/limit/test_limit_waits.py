@@ -129,3 +129,28 @@ def test_a_slow_reply_lets_no_cheap_wait_overtake(build, server):
     server.primary(KEY).call("CLIENT", "PAUSE", 600)
     process.write("go\n")
     assert process.finish().stdout.endswith("4441")
+
+
+WAIT_AFTER_REFUND = """
+import asyncio, tallis
+
+async def main():
+    limiter = tallis.aio.connect().limiter("10/1h", algorithm="bucket")
+    await limiter.take("api", 10)
+    costly = asyncio.create_task(limiter.wait("api", 10))
+    await asyncio.to_thread(input)
+    await limiter.refund("api", 10)
+    cheap = asyncio.create_task(limiter.wait("api", wait=1800))
+    await costly
+    print("refused" if cheap.done() else "waiting")
+
+asyncio.run(main())
+"""
+
+
+def test_a_refund_brings_forward_the_turn_of_a_wait_behind_kept_room(build, server):
+    """The costly wait expected room in an hour. After the refund, the cheap one needs 6 minutes."""
+    process = build.start("bin/python", "-c", WAIT_AFTER_REFUND, server=server)
+    await_kept_room(server)
+    process.write("go\n")
+    assert process.finish().stdout == "waiting\n"

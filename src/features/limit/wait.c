@@ -49,7 +49,6 @@ struct permit_wait {
     bool has_peeked;
     bool awaits_reply;
     tl_time asked_at;
-    tl_time room_at; /* when the room that is kept for it will be there, or 0 */
     permit_wait *prev;
     permit_wait *next;
     permit_wait *prev_hopeful; /* NULL unless it is among the hopeful */
@@ -169,8 +168,14 @@ static tl_op *attempt(tl_wait *wait)
     drop_hope(self);
     self->awaits_reply = true;
     self->asked_at = tl_now();
-    check->waiting_since_us = self->queue->first == self || self->is_cleared ? self->since_us : 0;
-    check->reserves = self->queue->first == self && self->since_us > 0;
+
+    /* A peek names the first, so that the server does not expect the room kept for it to lapse. */
+    const permit_wait *first = self->queue->first;
+    if (check->action == TL_LIMIT_PEEK)
+        check->waiting_since_us = first->since_us;
+    else if (first == self || self->is_cleared)
+        check->waiting_since_us = self->since_us;
+    check->reserves = first == self && self->since_us > 0;
 
     /* A wait that sleeps until there is room is keeping to the limit, so it locks nobody out. */
     if (self->since_us > 0)
@@ -209,14 +214,11 @@ static void note_refusal(permit_wait *self)
         self->since_us = self->decision.decided_at_us;
 }
 
-/* A peek never gives the wait its result. If there will be no room in time, a last take does. The
- * server expects kept room to lapse soon, but here it is known that the first still waits for it.
- */
+/* A peek never gives the wait its result. If there will be no room in time, a last take does. */
 static void judge_peek(permit_wait *self)
 {
     permit_wait *first = self->queue->first;
-    tl_time turn_at = self->decision.allowed ? 0 : first->room_at;
-    if (TL_MAX(retry_time(self), turn_at) > self->wait.deadline)
+    if (retry_time(self) > self->wait.deadline)
         self->wait.deadline = tl_now();
     else if (!self->decision.allowed)
         note_refusal(self);
@@ -271,7 +273,6 @@ static void judge_take(permit_wait *self, const tl_limit_check *take)
     }
     note_refusal(self);
     set_cleared(self, false);
-    self->room_at = take->reserves ? retry_at : 0;
     if (self->model->cost > 1)
         retry_at = take->reserves ? TL_MIN(retry_at, tl_now() + RESERVATION_RENEWAL) : 0;
     if (is_first)

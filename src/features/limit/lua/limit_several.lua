@@ -149,13 +149,17 @@ return function(rule_at, now, admit)
             return amount
         end
 
+        -- The wait that the room is kept for may be gone, and its reservation then lapses. But a
+        -- peek that names that wait comes from behind it in its queue, so it is still there.
+        local may_lapse = kept > 0
+            and (call.action == TAKE or call.since ~= extras.reservation.since)
+
         local result, entries = struct.pack("<d", now), {}
         for i, rule in ipairs(rules) do
             local is_own = i <= #call.rules
             local entry, room, life, before, wait, write =
                 rule.step(rule, rule.entry, now, is_own and call.cost + kept or 0, agreed)
-            if is_own and kept > 0 then
-                -- The wait that the room is kept for may be gone, and its reservation then lapses.
+            if is_own and may_lapse then
                 local alone = select(5, rule.step(rule, rule.entry, now, call.cost, agreed))
                 wait = math.max(alone, math.min(wait, extras.reservation.expiry - now))
             end
