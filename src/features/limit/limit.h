@@ -45,7 +45,7 @@ typedef struct tl_limit_check {
     int64_t lockout_ms;
     int64_t remember_ms;
     tl_limit_refusals *refusals; /* NULL unless it remembers them */
-    int64_t waiting_since_us;    /* of a wait that takes, of the first if it peeks, or 0 */
+    int64_t waiting_since_us;    /* when its wait began (the first wait, in a peek), or 0 */
     bool reserves;               /* if refused, it asks for room to be kept */
     int64_t taken_at_us;         /* of the take to refund, or 0 */
     bool follows;                /* its group is not the first of its batch */
