@@ -214,24 +214,26 @@ static void lost_state_voids_the_numbers_in_stock(void **state)
 static void a_loss_that_only_a_prefetch_saw_is_reported(void **state)
 {
     tallis_stats stats = {.size = sizeof stats};
-    create(*state, "ahead", 1);
-    next(*state, "ahead", OPTIONS(.block = 100));
-    witness_run("SET %s 0", test_key("ahead"));
+    create(*state, "{ahead}", 1);
+    create(*state, "{ahead}:other", 1);
+    next(*state, "{ahead}", OPTIONS(.block = 100));
+    witness_run("SET %s 0", test_key("{ahead}"));
     tallis_stats_get(*state, &stats);
 
-    /* Past half of the block, a prefetch leaves. A read that follows it is answered after it. */
+    /* Past half of the block, a prefetch leaves. A later draw in the same slot is answered after
+     * it. A read need not be, since it does not wait for a replica. */
     test_latch latch = {0};
     uint64_t operations = stats.operations;
     for (size_t calls = 1; stats.operations == operations; calls++) {
-        assert_ok(tallis_seq_next_async(*state, "ahead", OPTIONS(.block = 100), test_latch_int,
+        assert_ok(tallis_seq_next_async(*state, "{ahead}", OPTIONS(.block = 100), test_latch_int,
                                         &latch, &test_error));
         assert_ok(test_latch_wait(&latch, calls));
-        assert_ok(tallis_counter_get(*state, "ahead", NULL, &test_error));
+        next(*state, "{ahead}:other", NULL);
         operations += 2;
         tallis_stats_get(*state, &stats);
     }
-    witness_run("SET %s 5000", test_key("ahead"));
-    assert_status(tallis_seq_next_with(*state, "ahead", OPTIONS(.block = 100), NULL, &test_error),
+    witness_run("SET %s 5000", test_key("{ahead}"));
+    assert_status(tallis_seq_next_with(*state, "{ahead}", OPTIONS(.block = 100), NULL, &test_error),
                   TALLIS_LOST);
 }
 
