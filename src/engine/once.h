@@ -25,6 +25,9 @@ void tl_once_cover_bytes(tl_op *op, tl_slice argument);
 /* Moves a compound's once key, if it has one, to the child that makes the write. */
 void tl_once_pass(tl_op *parent, tl_op *child);
 
+/* What to add to the message of an op whose outcome is unknown. */
+const char *tl_once_advice(const tl_op *op);
+
 /* For the engine's other files. */
 
 /* Whether an op may join a batch's groups. Either all have once keys or none has. Those of one
@@ -36,8 +39,5 @@ void tl_once_encode(const tl_group *groups, size_t count, tl_request *request);
 
 /* Replaces a repeat's result with the recorded one. Returns false if it failed the op instead. */
 bool tl_once_decode(tl_op *op, tl_unpack *result);
-
-/* What to add to the message of an op whose outcome is unknown. */
-const char *tl_once_advice(const tl_op *op);
 
 #endif

@@ -176,6 +176,7 @@ def test_a_replicated_script_waits_for_the_replica(start, tallis):
     servers.replica().freeze()
     run = tallis(*words, server=servers.url(timeout="1500ms"), input=ADD, status=4)
     assert "no replica is known to have it" in run.stderr
+    assert "with a once key, such a call is safe to repeat" in run.stderr
 
 
 @pytest.mark.topologies("single", "cluster")

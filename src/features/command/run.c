@@ -286,7 +286,7 @@ static void spawn_attempt(user_op *run)
     if (!child)
         return;
     child->run = run;
-    child->op.takes_no_once = !run->script;
+    child->op.takes_no_once = run->op.takes_no_once;
     child->op.caller = run->op.caller;
     child->op.other_keys = run->op.other_keys;
     child->op.weight = run->draft.commands;
@@ -374,8 +374,8 @@ static void fail_unconfirmed(user_op *run, const tl_op *failed)
     tallis_reply_free(run->reply);
     run->reply = NULL;
     run->op.status = TALLIS_OK;
-    tl_op_fail(&run->op, TALLIS_OUTCOME_UNKNOWN, "it ran, but no replica is known to have it: %s",
-               cause.message);
+    tl_op_fail(&run->op, TALLIS_OUTCOME_UNKNOWN, "it ran, but no replica is known to have it: %s%s",
+               cause.message, tl_once_advice(&run->op));
 }
 
 static void after_attempt(user_op *run, const tl_op *child)
@@ -425,6 +425,7 @@ static void release(tl_op *op)
 
 static const tl_kind user_kind = {.size = sizeof(user_op),
                                   .feature = TL_FEATURE_COMMAND,
+                                  .flags = TL_TAKES_ONCE,
                                   .step = step,
                                   .notify = notify,
                                   .release = release};
@@ -445,6 +446,7 @@ static tallis_status name_marker(user_op *run, tallis_error *error)
 static tallis_status make_durable(user_op *run, tallis_error *error)
 {
     const tallis_command_options *options = &run->draft.options;
+    run->op.takes_no_once = !run->script;
     if (options->once && !run->script)
         return tl_fail(error, TALLIS_INVALID,
                        "only a script takes a once key: put the commands in one");
