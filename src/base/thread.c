@@ -4,60 +4,47 @@
 #include <linux/futex.h>
 #include <malloc.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/error.h"
 
-typedef struct entry {
-    void *(*run)(void *);
-    void *argument;
-} entry;
-
-/* glibc reserves 64 MiB of address space for a thread's malloc arena. Where `ulimit -v` leaves no
- * room for that, it tries again at every malloc(), and then maps pages for that one block. Telling
- * it to share the arenas that it has takes nothing from the program, which can get no more either.
- */
-static void share_arenas_if_none_fits(void)
+/* glibc reserves 64 MiB of address space for each thread's malloc arena. Under a tight `ulimit -v`,
+ * a thread that gets one may leave no room for the next thread's stack. One that gets none tries
+ * again at every malloc(), and then maps pages for that one block. So threads get arenas of their
+ * own only while there is room for several. */
+static void share_arenas_if_space_is_short(void)
 {
     enum {
-        PAGE_LIKE = 2048
+        AMPLE_ROOM = 512 * 1024 * 1024
     };
-    void *probe = malloc(1);
-    if (malloc_usable_size(probe) > PAGE_LIKE)
+    struct rlimit space;
+    if (getrlimit(RLIMIT_AS, &space) != 0 || space.rlim_cur == RLIM_INFINITY)
+        return;
+    void *room = mmap(NULL, AMPLE_ROOM, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (room == MAP_FAILED)
         (void)mallopt(M_ARENA_MAX, 1);
-    free(probe);
-}
-
-static void *enter(void *argument)
-{
-    share_arenas_if_none_fits();
-    entry first = *(entry *)argument;
-    free(argument);
-    return first.run(first.argument);
+    else
+        munmap(room, AMPLE_ROOM);
 }
 
 tallis_status tl_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                               void *argument, tallis_error *error)
 {
     TL_DEFER_CANCELLATION();
-    entry *first = malloc(sizeof *first);
-    if (!first)
-        return tl_fail_memory(error);
-    *first = (entry){run, argument};
+    share_arenas_if_space_is_short();
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int failure = pthread_create(thread, NULL, enter, first);
+    int failure = pthread_create(thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (failure) {
-        free(first);
+    if (failure)
         return tl_fail(error, TALLIS_NO_RESOURCES, "cannot start a thread: %s",
                        tl_errno_text(failure));
-    }
     pthread_setname_np(*thread, name);
     return TALLIS_OK;
 }

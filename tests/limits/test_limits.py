@@ -4,6 +4,7 @@ import datetime
 import gzip
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -233,3 +234,21 @@ def test_a_cap_on_address_space_does_not_make_threads_map_each_allocation(build,
     )
     assert page_faults_for_2000_messages(load) < 2000
     load.finish()
+
+
+def test_a_cap_on_address_space_leaves_room_for_the_stacks_of_threads(build, server):
+    """Whether glibc finds room for an arena depends on timing and on randomised addresses."""
+    if build.name != "release":
+        pytest.skip("a sanitizer has an allocator of its own")
+
+    def start_and_finish(_):
+        build.run(
+            shutil.which("prlimit"),
+            f"--as={CAP_MIB * MIB}",
+            build.directory / "tests/drivers/pubsub_load",
+            server=server,
+            env={"PUBLISHER_URL": server.isolated().url()},
+        )
+
+    with ThreadPoolExecutor(6) as starters:
+        list(starters.map(start_and_finish, range(200)))
