@@ -256,7 +256,9 @@ int main(int argc, char **argv)
     int count = number_within(argv[3], 1, WORKERS_MAX);
     int listening = listen_on_loopback(number_within(argv[1], 0, UINT16_MAX));
 
-    /* The gateway stops when it is told to, or when a worker has failed. */
+    /* The gateway stops when it is told to, or when a worker has failed. A worker that is only
+     * suspended has not failed. */
+    sigaction(SIGCHLD, &(struct sigaction){.sa_handler = SIG_DFL, .sa_flags = SA_NOCLDSTOP}, NULL);
     sigset_t stops;
     sigemptyset(&stops);
     sigaddset(&stops, SIGINT);
@@ -272,7 +274,8 @@ int main(int argc, char **argv)
             return serve(listening);
     }
     close(listening);
-    bool ok = started == count && sigwaitinfo(&stops, NULL) != SIGCHLD;
+    int cause;
+    bool ok = started == count && sigwait(&stops, &cause) == 0 && cause != SIGCHLD;
     for (int i = 0; i < started; i++)
         kill(workers[i], SIGTERM);
     for (int status; wait(&status) > 0;)

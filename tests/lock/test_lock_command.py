@@ -4,21 +4,14 @@ import os
 import pty
 import select
 import signal
-from pathlib import Path
 
 import pytest
 
 from support import wait_until
+from support.process import state_of
 
 # Prints the pid of a grandchild that ignores TERM, and says so if it gets TERM itself.
 STUBBORN = "(trap '' TERM; exec sleep 120) & trap 'echo term' TERM; echo $!; wait; wait"
-
-
-def state(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
-    except OSError:
-        return "Z"
 
 
 def hold(tallis, *options, script="echo held; read line", **keywords):
@@ -194,7 +187,7 @@ def test_the_whole_group_is_ended_before_the_lease(server, proxy, tallis, mishap
     else:
         proxy.partition()
     wait_until(lambda: not server.call("EXISTS", "lock:job"), "the lease to end")
-    assert state(grandchild) == "Z"
+    assert state_of(grandchild) == "Z"
     proxy.heal()
     holder.thaw()
     assert holder.wait(124).stdout.endswith("term\n")
@@ -211,13 +204,13 @@ def test_a_grandchild_that_outlives_the_command_is_ended_after_a_loss(server, ta
     )
     server.call("DEL", "lock:job")
     holder.wait(124)
-    wait_until(lambda: state(grandchild) == "Z", "the grandchild to end")
+    wait_until(lambda: state_of(grandchild) == "Z", "the grandchild to end")
 
 
 def test_killing_tallis_kills_the_group(server, tallis):
     holder, grandchild = hold(tallis, "--ttl", "1h", script=STUBBORN)
     os.killpg(holder.pid, signal.SIGKILL)
-    wait_until(lambda: state(grandchild) == "Z", "the grandchild to end")
+    wait_until(lambda: state_of(grandchild) == "Z", "the grandchild to end")
 
 
 class Shell:

@@ -35,10 +35,17 @@ def reap(child):
         child.wait()
 
 
+def state_of(pid):
+    """The kernel's letter for a process, such as "S" or "T". One that has gone counts as "Z"."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
+    except OSError:
+        return "Z"
+
+
 def freeze(child):
     child.send_signal(signal.SIGSTOP)
-    status = Path(f"/proc/{child.pid}/status")
-    wait_until(lambda: "State:\tT" in status.read_text(), "the process to stop")
+    wait_until(lambda: state_of(child.pid) == "T", "the process to stop")
 
 
 def _text(data):
