@@ -60,6 +60,8 @@ def test_the_gateway_and_its_workers_survive_a_suspension(build, server):
     os.killpg(gateway.pid, signal.SIGCONT)
     wait_until(lambda: state_of(gateway.pid) in "SZ", "the gateway to wait again")
     assert get(port).status == 200
+    os.kill(worker, signal.SIGSTOP)
+    wait_until(lambda: state_of(worker) == "T", "the worker to stop again")
     stop(gateway)
 
 

@@ -276,8 +276,10 @@ int main(int argc, char **argv)
     close(listening);
     int cause;
     bool ok = started == count && sigwait(&stops, &cause) == 0 && cause != SIGCHLD;
-    for (int i = 0; i < started; i++)
+    for (int i = 0; i < started; i++) {
+        kill(workers[i], SIGCONT);
         kill(workers[i], SIGTERM);
+    }
     for (int status; wait(&status) > 0;)
         ok = ok && status == 0;
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
