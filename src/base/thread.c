@@ -4,13 +4,32 @@
 #include <linux/futex.h>
 #include <malloc.h>
 #include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/eventfd.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/bytes.h"
 #include "base/error.h"
+
+/* How many more bytes `ulimit -v` lets the process map. It is 0 if that cannot be found out. */
+static rlim_t address_space_left(void)
+{
+    struct rlimit space;
+    if (getrlimit(RLIMIT_AS, &space) != 0 || space.rlim_cur == RLIM_INFINITY)
+        return RLIM_INFINITY;
+    FILE *sizes = fopen("/proc/self/statm", "re");
+    if (!sizes)
+        return 0;
+    char pages[32];
+    rlim_t used = fgets(pages, sizeof pages, sizes)
+                      ? strtoul(pages, NULL, 10) * (rlim_t)getpagesize()
+                      : space.rlim_cur;
+    (void)fclose(sizes);
+    return space.rlim_cur - TL_MIN(used, space.rlim_cur);
+}
 
 /* glibc reserves 64 MiB of address space for each thread's malloc arena. Under a tight `ulimit -v`,
  * a thread that gets one may leave no room for the next thread's stack. One that gets none tries
@@ -21,14 +40,8 @@ static void share_arenas_if_space_is_short(void)
     enum {
         AMPLE_ROOM = 512 * 1024 * 1024
     };
-    struct rlimit space;
-    if (getrlimit(RLIMIT_AS, &space) != 0 || space.rlim_cur == RLIM_INFINITY)
-        return;
-    void *room = mmap(NULL, AMPLE_ROOM, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (room == MAP_FAILED)
+    if (address_space_left() < AMPLE_ROOM)
         (void)mallopt(M_ARENA_MAX, 1);
-    else
-        munmap(room, AMPLE_ROOM);
 }
 
 tallis_status tl_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
