@@ -154,3 +154,36 @@ def test_a_refund_brings_forward_the_turn_of_a_wait_behind_kept_room(build, serv
     await_kept_room(server)
     process.write("go\n")
     assert process.finish().stdout == "waiting\n"
+
+
+WAIT_AFTER_CANCELLED = """
+import asyncio, tallis
+
+async def main():
+    client = tallis.aio.connect()
+    limiter = client.limiter("10/1h", algorithm="bucket")
+    await limiter.take("api", 5)
+    costly = asyncio.create_task(limiter.wait("api", 10))
+    await asyncio.to_thread(input)
+    costly.cancel()
+    await asyncio.wait([costly])
+    cheap = asyncio.create_task(limiter.wait("api", wait=60))
+    await asyncio.sleep(0)
+    print("{}", flush=True)
+    print((await cheap).allowed)
+
+asyncio.run(main())
+"""
+
+
+def test_a_wait_outlasts_the_room_kept_for_one_that_was_cancelled_during_a_try(
+    build, server, proxy
+):
+    process = build.start("bin/python", "-c", WAIT_AFTER_CANCELLED, server=proxy)
+    await_kept_room(server)
+    proxy.inject(Fault.SILENCE)
+    proxy.wait_for(Fault.SILENCE)
+    proxy.stall()
+    process.ask("cancel")
+    proxy.heal()
+    assert process.finish().stdout.endswith("True\n")

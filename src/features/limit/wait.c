@@ -169,10 +169,11 @@ static tl_op *attempt(tl_wait *wait)
     self->awaits_reply = true;
     self->asked_at = tl_now();
 
-    /* A peek names the first, so that the server does not expect the room kept for it to lapse. */
+    /* A peek names a first that still waits, so that the server does not expect the room kept for
+     * it to lapse. */
     const permit_wait *first = self->queue->first;
     if (check->action == TL_LIMIT_PEEK)
-        check->waiting_since_us = first->since_us;
+        check->waiting_since_us = first->wait.has_ended ? 0 : first->since_us;
     else if (first == self || self->is_cleared)
         check->waiting_since_us = self->since_us;
     check->reserves = first == self && self->since_us > 0;
