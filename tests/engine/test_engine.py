@@ -22,8 +22,9 @@ def assert_down(client, status, cause):
         assert answer.elapsed_ms < limit_ms
 
 
-def assert_recovers_unaided(client, node):
-    """No call is made until the client is back, and then the first one succeeds."""
+def assert_recovers_unaided(client, node, outage="unavailable"):
+    """No call is made until the server sees the client. Calls still fail as in the outage until
+    the client has read the replies to its login."""
 
     def is_back():
         return any(
@@ -32,7 +33,7 @@ def assert_recovers_unaided(client, node):
         )
 
     wait_until(is_back, "the client to connect by itself")
-    client.insist("ping")
+    client.insist("ping", outage)
 
 
 @pytest.mark.builds("asan", "tsan")
@@ -70,7 +71,7 @@ def test_a_changed_password(build, fresh):
     fresh.primary().call("CLIENT", "KILL", "USER", "app")
     assert_down(client, "denied", "password")
     fresh.add_user("app", "old", "~* +@all")
-    assert_recovers_unaided(client, fresh.primary())
+    assert_recovers_unaided(client, fresh.primary(), "denied")
 
 
 def test_an_op_that_goes_first_passes_those_that_wait(build, server, proxy):

@@ -82,12 +82,13 @@ class Client:
         assert answer.status == "ok", f"{answer.message}\n{self.log}"
         return answer.value
 
-    def insist(self, line):
-        """For a client whose timeout is so short that a busy machine might miss it."""
+    def insist(self, line, outage="unavailable"):
+        """For a client whose timeout is so short that a busy machine might miss it, or one that
+        may still report an outage that has just ended."""
 
         def succeeds():
             answer = self.call(line)
-            assert answer.status in ("ok", "unavailable", "outcome_unknown"), answer.message
+            assert answer.status in ("ok", "unavailable", "outcome_unknown", outage), answer.message
             return answer.status == "ok"
 
         wait_until(succeeds, f"{line} to succeed")
