@@ -28,8 +28,8 @@ def test_unit(build, name):
 @pytest.mark.topologies
 @pytest.mark.builds("asan", "tsan")
 @pytest.mark.parametrize("name", programs("tests/api"))
-def test_api(build, server, name):
-    build.run(f"tests/api/{name}", server=server)
+def test_api(build, server, size, name):
+    build.run(f"tests/api/{name}", server=server, timeout=size(120, 1200))
 
 
 @pytest.mark.topologies("single", "cluster")
