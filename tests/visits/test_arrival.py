@@ -109,7 +109,7 @@ def test_a_repeated_log_longer_than_the_window_from_a_pipe(site, span):
     [
         ("parts", 15000, 0, 100),
         ("twice", 140000, 0, 5),
-        ("twice", 140000, 1, 2),
+        ("twice", 140000, 1, 4),
         ("filtered", 900, 0, 20),
         ("once", 15000, 1, 20),
         ("once", 15000, 3, 20),
@@ -335,6 +335,13 @@ def test_hosts_that_share_a_monitors_requests_both_count_them(server, site):
     assert [site.load(lines)["counted"] for lines in hosts + hosts] == [1020, 1020, 0, 0]
     assert_exact(site, server, sum(hosts, []), "hour")
     assert Site(site.tallis, "joined").load(sum(hosts, []))["counted"] == 2040
+
+
+@pytest.mark.builds("release")
+def test_long_joined_logs_that_start_with_the_same_monitors_requests_count_in_full(site):
+    checks = monotonous(HOUR, 1)
+    hosts = [checks + make(140000, seed, start=MAY_17 + HOUR, span=9 * HOUR) for seed in (1, 2)]
+    assert site.load(sum(hosts, []))["counted"] == 2 * len(hosts[0])
 
 
 def test_a_filtered_or_reordered_copy_is_never_counted_again(site):

@@ -114,12 +114,20 @@ static bool is_by_chance(const tl_window *window, const tl_match *found)
     return found->odds < TL_CONVINCING_ODDS && !(is_at_jump && found->samples > 1);
 }
 
-/* In a log with few requests and no order, several samples may agree by chance. */
+/* Whether the input or the stored log ends before the two differ. */
+static bool ends_well(const tl_window *window, const tl_match *found)
+{
+    return found->stored_end == window->count ? window->is_last : found->stored_end < found->end;
+}
+
+/* In a log with few requests and no order, several samples may agree by chance. A repeat's source
+ * may lie in several stored logs, so a short piece of it passes if nothing contradicts it. */
 static bool is_far_repeat(const tl_window *window, const tl_match *found)
 {
     bool is_unlikely = found->odds >= TL_CONVINCING_ODDS || window->lines[found->start].is_join;
     return found->samples >= (is_unlikely ? 2 : MANY_SAMPLES) &&
-           tl_window_looks_repeated(window, found->start, found->stored_end);
+           (tl_window_looks_repeated(window, found->start, found->stored_end) ||
+            (!found->starts_badly && ends_well(window, found)));
 }
 
 /* A small step back in time is no sign of a splice, since another host's log has late lines too.
@@ -137,9 +145,7 @@ static bool is_believed(const search *s, const tl_match *found)
         tl_window_is_spliced(window, found->start, found->stored_end))
         return true;
     bool starts_well = !found->starts_badly && found->start > 0;
-    bool ends_well =
-        found->stored_end == window->count ? window->is_last : found->stored_end < found->end;
-    size_t rare_needed = starts_well || ends_well ? 1 : TL_RARE_REQUESTS;
+    size_t rare_needed = starts_well || ends_well(window, found) ? 1 : TL_RARE_REQUESTS;
     return (found->is_varied || found->rare_lines >= rare_needed) && !is_by_chance(window, found);
 }
 
