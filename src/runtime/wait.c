@@ -79,6 +79,11 @@ void tl_wait_fail(tl_wait *wait, tallis_status status, const char *format, ...)
     tl_wait_end(wait, &failure);
 }
 
+bool tl_wait_is_over(const tl_wait *wait)
+{
+    return wait->has_ended || tallis_cancel_fired(wait->token);
+}
+
 /* While the client is closing, users' code that is finishing its work may still take a lock that is
  * free: a blocking wait gets its first try. */
 static bool is_cancelled(const tl_wait *wait)

@@ -128,6 +128,9 @@ void tl_wait_listen(tl_wait *wait, tl_slice channel);
 void tl_wait_end(tl_wait *wait, const tallis_error *failure);
 TL_PRINTF(3, 4) void tl_wait_fail(tl_wait *wait, tallis_status status, const char *format, ...);
 
+/* Whether the wait has ended, or is about to because its token has fired. */
+bool tl_wait_is_over(const tl_wait *wait);
+
 /* For the runtime's other files: ends the waits whose tokens have fired or, in a client that is
  * closing, all of them. */
 void tl_waits_cancel(tallis_client *client);

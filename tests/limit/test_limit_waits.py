@@ -166,7 +166,6 @@ async def main():
     costly = asyncio.create_task(limiter.wait("api", 10))
     await asyncio.to_thread(input)
     costly.cancel()
-    await asyncio.wait([costly])
     cheap = asyncio.create_task(limiter.wait("api", wait=60))
     await asyncio.sleep(0)
     print("{}", flush=True)

@@ -173,7 +173,7 @@ static tl_op *attempt(tl_wait *wait)
      * it to lapse. */
     const permit_wait *first = self->queue->first;
     if (check->action == TL_LIMIT_PEEK)
-        check->waiting_since_us = first->wait.has_ended ? 0 : first->since_us;
+        check->waiting_since_us = tl_wait_is_over(&first->wait) ? 0 : first->since_us;
     else if (first == self || self->is_cleared)
         check->waiting_since_us = self->since_us;
     check->reserves = first == self && self->since_us > 0;
