@@ -344,6 +344,15 @@ def test_long_joined_logs_that_start_with_the_same_monitors_requests_count_in_fu
     assert site.load(sum(hosts, []))["counted"] == 2 * len(hosts[0])
 
 
+@pytest.mark.builds("release")
+@pytest.mark.parametrize("between", [1000, 140000])
+def test_joined_logs_that_have_only_the_same_monitors_requests_count_in_full(site, between):
+    checks = monotonous(HOUR, 1)
+    lines = checks + make(between, start=MAY_17 - 10 * HOUR, span=9 * HOUR) + checks
+    totals = site.load(lines)
+    assert (totals["counted"], totals.get("doubtful")) == (len(lines), len(checks))
+
+
 def test_a_filtered_or_reordered_copy_is_never_counted_again(site):
     lines = make(900)
     site.load(lines[:600])

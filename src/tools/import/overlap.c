@@ -120,14 +120,24 @@ static bool ends_well(const tl_window *window, const tl_match *found)
     return found->stored_end == window->count ? window->is_last : found->stored_end < found->end;
 }
 
-/* In a log with few requests and no order, several samples may agree by chance. A repeat's source
- * may lie in several stored logs, so a short piece of it passes if nothing contradicts it. */
-static bool is_far_repeat(const tl_window *window, const tl_match *found)
+/* A repeat's source may lie in several stored logs, so a short piece of it passes if nothing
+ * contradicts it. At the input's end nothing could, so there it must continue a repeat. */
+static bool is_piece_of_repeat(const search *s, const tl_match *found)
 {
+    const tl_window *window = s->of.window;
+    bool continues = s->of.plan->far_repeat.to == window->base + (int64_t)found->start;
+    return !found->starts_badly && ends_well(window, found) &&
+           (found->stored_end < window->count || continues);
+}
+
+/* In a log with few requests and no order, several samples may agree by chance. */
+static bool is_far_repeat(const search *s, const tl_match *found)
+{
+    const tl_window *window = s->of.window;
     bool is_unlikely = found->odds >= TL_CONVINCING_ODDS || window->lines[found->start].is_join;
     return found->samples >= (is_unlikely ? 2 : MANY_SAMPLES) &&
            (tl_window_looks_repeated(window, found->start, found->stored_end) ||
-            (!found->starts_badly && ends_well(window, found)));
+            is_piece_of_repeat(s, found));
 }
 
 /* A small step back in time is no sign of a splice, since another host's log has late lines too.
@@ -136,7 +146,7 @@ static bool is_believed(const search *s, const tl_match *found)
 {
     const tl_window *window = s->of.window;
     if (s->seeks_repeats)
-        return is_far_repeat(window, found);
+        return is_far_repeat(s, found);
     if (found->is_linked)
         return true;
     if (!is_contradicted(s, found))
